@@ -1,0 +1,34 @@
+# One non-recursive build. Each folder lists its own files in a fragment included below.
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -include $(top_builddir)/config.h \
+	-I$(top_srcdir)/daemon -I$(top_builddir)/daemon -I$(top_srcdir) -I$(top_builddir) \
+	-I$(top_srcdir)/client/include \
+	$(DAEMON_CFLAGS) $(CLI_CFLAGS) $(CRITERION_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread -fno-strict-aliasing -Wall -Wextra -Wshadow -Wformat=2 -Wvla \
+	-Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter \
+	-Wno-missing-field-initializers $(WERROR_CFLAGS) $(SANITIZER_FLAGS)
+AM_LDFLAGS = -pthread $(SANITIZER_FLAGS)
+
+bin_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_PROGRAMS =
+check_LIBRARIES =
+dist_man_MANS =
+TESTS =
+BUILT_SOURCES =
+CLEANFILES = $(BUILT_SOURCES)
+EXTRA_DIST = LICENSE
+
+# The daemon but for main(), so that tests can link any part of it.
+noinst_LIBRARIES = libdaemon.a
+libdaemon_a_SOURCES =
+nodist_libdaemon_a_SOURCES =
+DAEMON_LDADD = libdaemon.a $(DAEMON_LIBS) -lm
+
+include shaders/files.am
+include proto/files.am
+include daemon/files.am
+include client/files.am
+include tests/files.am

@@ -1,0 +1,124 @@
+#include "base/arena.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    ALIGNMENT = 16,
+    FIRST_BLOCK = 16 * 1024,
+    LARGEST_BLOCK = 1024 * 1024
+};
+
+struct block {
+    struct block *next;
+    _Alignas(ALIGNMENT) char data[];
+};
+
+struct arena {
+    struct block *blocks;
+    char *cursor;
+    size_t left, used, limit;
+    arena_failure_handler *handler;
+    void *context;
+};
+
+struct arena *arena_new(size_t limit) {
+    struct arena *arena = calloc(1, sizeof *arena);
+
+    if (arena)
+        arena->limit = limit;
+    return arena;
+}
+
+void arena_free(struct arena *arena) {
+    if (!arena)
+        return;
+    while (arena->blocks) {
+        struct block *block = arena->blocks;
+        arena->blocks = block->next;
+        free(block);
+    }
+    free(arena);
+}
+
+static void *failed(struct arena *arena, bool past_limit) {
+    if (arena->handler)
+        arena->handler(arena->context, past_limit);
+    return NULL;
+}
+
+static char *add_block(struct arena *arena, size_t bytes) {
+    struct block *block = malloc(sizeof *block + bytes);
+
+    if (!block)
+        return failed(arena, false);
+    block->next = arena->blocks;
+    arena->blocks = block;
+    return block->data;
+}
+
+void *arena_alloc(struct arena *arena, size_t count, size_t size) {
+    uint64_t wanted = MAX(saturating_mul(count, size), 1);
+    if (wanted > SIZE_MAX / 2 || !range_fits(arena->used, wanted, arena->limit))
+        return failed(arena, true);
+
+    size_t bytes = round_up(wanted, ALIGNMENT);
+    size_t block_bytes = MIN(MAX(arena->used, FIRST_BLOCK), LARGEST_BLOCK);
+    char *memory;
+    if (bytes > arena->left && bytes > block_bytes / 4) {
+        memory = add_block(arena, bytes);
+    } else {
+        if (bytes > arena->left) {
+            char *fresh = add_block(arena, block_bytes);
+            if (!fresh)
+                return NULL;
+            arena->cursor = fresh;
+            arena->left = block_bytes;
+        }
+        memory = arena->cursor;
+        arena->cursor += bytes;
+        arena->left -= bytes;
+    }
+    if (!memory)
+        return NULL;
+    arena->used += bytes;
+    return memset(memory, 0, bytes);
+}
+
+void *arena_copy(struct arena *arena, const void *data, size_t bytes) {
+    void *copy = arena_alloc(arena, bytes, 1);
+
+    if (copy && bytes > 0)
+        memcpy(copy, data, bytes);
+    return copy;
+}
+
+char *arena_strdup(struct arena *arena, const char *text) {
+    return arena_copy(arena, text, strlen(text) + 1);
+}
+
+char *arena_printf(struct arena *arena, const char *format, ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    size_t bytes = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+
+    char *text = arena_alloc(arena, bytes, 1);
+    if (!text)
+        return NULL;
+    va_start(arguments, format);
+    vsnprintf(text, bytes, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void arena_on_failure(struct arena *arena, arena_failure_handler *handler, void *context) {
+    arena->handler = handler;
+    arena->context = context;
+}
+
+size_t arena_used(const struct arena *arena) {
+    return arena->used;
+}

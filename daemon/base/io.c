@@ -1,0 +1,19 @@
+#include "base/io.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+int read_exactly(int fd, void *data, size_t bytes, uint64_t offset, struct error *err) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = pread(fd, (char *)data + done, bytes - done, (off_t)(offset + done));
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got < 0)
+            return error_set(err, ERROR_IO, "cannot read the file: %m");
+        if (got == 0)
+            return error_set(err, ERROR_IO, "the file is truncated: it ends before byte %" PRIu64,
+                             offset + bytes);
+        done += (size_t)got;
+    }
+    return 0;
+}

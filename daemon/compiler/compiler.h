@@ -1,0 +1,88 @@
+/* From a model and the shapes of its inputs to a plan. Needs no GPU, and keeps no state: any number
+ * of threads may compile one model at once.
+ *
+ * Most models compile to one segment. Where a shape or a branch depends on data, the segment stops
+ * before that node and puts out all that later nodes need; the caller runs it and compiles the
+ * next one. Equal requests give equal segments, so they can be cached. */
+#pragma once
+
+#include "graph/model.h"
+#include "plan/caps.h"
+#include "plan/choices.h"
+
+enum precision {
+    PRECISION_MODEL,
+    PRECISION_FP32,
+    PRECISION_FP16
+};
+
+/* A tensor that enters or leaves a segment. With `data` (dense, on the host) its elements are known
+ * to the compiler, and it is no input or output of the plan. The others are the plan's inputs and
+ * outputs, in order. */
+struct handover {
+    symbol_id symbol;
+    enum dtype dtype;
+    struct shape shape;
+    const void *data;
+};
+
+struct compile_options {
+    const struct caps *caps;
+    const struct choices *choices; /* NULL: the defaults */
+    enum precision precision;
+    bool no_fusion; /* one dispatch a primitive, to check the fusing passes against */
+};
+
+struct segment_request {
+    const struct model *model;
+    const struct graph *graph; /* the model's, or the body of a control node */
+    size_t first_node;
+    /* The graph's inputs and captures at first; later, the previous segment's outputs. */
+    size_t input_count;
+    const struct handover *inputs;
+    /* The elements of every question that `first_node` has asked so far, in order. */
+    size_t answer_count;
+    const struct handover *answers;
+};
+
+enum segment_end {
+    /* The outputs are the graph's, in order, and none has `data`. */
+    SEGMENT_FINISHED,
+    /* `next_node` needs the elements of the last `question_count` outputs, whose symbol is
+     * NO_SYMBOL, as further answers. The other outputs are the next segment's inputs. */
+    SEGMENT_QUESTION,
+    /* `next_node` is an If, Loop or Scan that cannot be unrolled. The caller runs its subgraphs,
+     * and goes on after it with its results added to the outputs. */
+    SEGMENT_CONTROL,
+};
+
+struct segment {
+    struct plan *plan; /* may be taken; the rest is needed until the plan's weights are written */
+    enum segment_end end;
+    size_t next_node, question_count;
+    size_t output_count;
+    const struct handover *outputs; /* in the plan's memory */
+    struct compilation *compilation;
+};
+
+/* Blocks, for a time linear in the nodes. Reads no weights but the few that decide shapes. */
+int compile(const struct segment_request *request, const struct compile_options *options,
+            struct segment **ret, struct error *err);
+void segment_free(struct segment *segment);
+DEFINE_AUTO(segment)
+
+/* Takes `bytes` of a weight that belong at `offset`. Pieces come in order and cover the weight. */
+typedef int weight_sink(void *context, uint64_t offset, const void *data, size_t bytes,
+                        struct error *err);
+
+/* Reads, converts and packs the plan's weight number `index`. Blocks. Threads may write different
+ * weights of one segment at once. */
+int segment_write_weight(const struct segment *segment, size_t index, weight_sink *sink,
+                         void *context, struct error *err);
+
+/* Calls `report` once for each kind of thing in the model that cannot run: operators, their
+ * versions and attributes, and types. Returns how many, or a negative number. `caps` may be NULL.
+ */
+typedef void unsupported_report(void *context, const char *text);
+int list_unsupported(const struct model *model, const struct caps *caps, unsupported_report *report,
+                     void *context, struct error *err);

@@ -1,0 +1,35 @@
+#include "graph/model.h"
+
+#include "base/io.h"
+
+struct model *model_new(size_t memory_limit) {
+    AUTO(arena) *memory = arena_new(memory_limit);
+    struct model *model = memory ? ARENA_NEW(memory, struct model, 1) : NULL;
+
+    if (model)
+        model->memory = TAKE(memory);
+    return model;
+}
+
+void model_free(struct model *model) {
+    if (!model)
+        return;
+    ARRAY_FOREACH (fd, &model->fds)
+        close(*fd);
+    arena_free(model->memory);
+}
+
+int constant_read(const struct constant *constant, uint64_t first, size_t bytes, void *data,
+                  struct error *err) {
+    if (!constant->data)
+        return read_exactly(constant->fd, data, bytes, constant->offset + first, err);
+    memcpy(data, (const char *)constant->data + first, bytes);
+    return 0;
+}
+
+const struct attribute *node_attribute(const struct node *node, const char *name) {
+    for (size_t i = 0; i < node->attribute_count; i++)
+        if (strcmp(node->attributes[i].name, name) == 0)
+            return &node->attributes[i];
+    return NULL;
+}

@@ -1,0 +1,87 @@
+/* A kernel family: the shaders that solve one kind of problem, and the ways to run them. */
+#pragma once
+
+#include "plan/caps.h"
+#include "plan/choices.h"
+
+enum {
+    KERNEL_INPUTS = 6,
+    KERNEL_SHADERS = 6,
+    VARIANTS_MAX = 512
+};
+
+struct variants {
+    size_t count;
+    struct variant items[VARIANTS_MAX];
+};
+
+/* How a kernel would like a tensor to lie. Every kernel is right on any view unless it says
+ * LAYOUT_DENSE; the other wishes are for speed. */
+enum layout {
+    LAYOUT_ANY,
+    LAYOUT_LIKE_OUTPUT, /* an input of the output's rank, best read in the order that is written */
+    LAYOUT_CHANNELS,    /* axis 1 contiguous, in aligned runs */
+    LAYOUT_ROWS,        /* the last axis contiguous, in aligned runs */
+    LAYOUT_DENSE,       /* row-major from offset 0 */
+};
+
+/* How a kernel treats fp32 tensors when the precision asked for is fp16. */
+enum narrowing {
+    NARROW_NEVER, /* an input that must stay wide (coordinates, scores to rank); a wide result */
+    NARROW_LIKE_INPUT, /* an input that may be either; a result of the range of input 0 */
+    NARROW_ALWAYS,     /* an operand of the matrix units; a result that is an activation */
+};
+
+/* A dense tensor in host memory. */
+struct host_tensor {
+    struct view view;
+    void *data;
+};
+
+struct launch;
+
+struct kernel {
+    const char *name;
+    const struct shader *shaders[KERNEL_SHADERS];
+
+    /* How many operands its elementwise program may have; 0 when it runs no program. */
+    uint32_t program_operands;
+    enum layout input_layouts[KERNEL_INPUTS], output_layout;
+    enum narrowing input_narrowing[KERNEL_INPUTS], output_narrowing;
+    /* The output starts as a copy of input 0, which is not bound, and is updated in place. */
+    bool updates_input;
+    /* Two launches on equal inputs may differ, so they are never merged. */
+    bool random;
+    /* What it means when the shader calls fault(), if it ever does. */
+    const char *fault;
+
+    /* Optional: the extent, the sizes that matter beside it, and the operations needed. The default
+     * is the output's elements, no detail and one operation each. */
+    void (*describe)(const struct problem *problem, struct tuning_key *key, double *flops);
+    /* Optional: adds the variants that fit the device, the default first. With EFFORT_OFF the
+     * default is enough. Each effort offers all that a lower one does. The default is one variant
+     * per workgroup size. */
+    void (*offer)(const struct problem *problem, const struct caps *caps, enum effort effort,
+                  struct variants *variants);
+    /* Fills in the launch: see kernels/launch.h. */
+    int (*prepare)(struct launch *launch, struct error *err);
+    /* Optional: computes the same on the host, for inputs that are all constant. */
+    int (*fold)(const void *attributes, const struct host_tensor *inputs,
+                const struct host_tensor *output, struct error *err);
+};
+
+void kernel_tuning_key(const struct problem *problem, struct tuning_key *ret);
+
+/* Every way to run the problem that is worth measuring at this effort, the default first. */
+void kernel_variants(const struct problem *problem, const struct caps *caps, enum effort effort,
+                     struct variants *ret);
+
+/* The tuned variant if `choices` has one that is valid here, else the default. */
+enum match kernel_choose(const struct problem *problem, const struct caps *caps,
+                         const struct choices *choices, struct variant *ret);
+
+/* Makes the dispatch for an offered variant, adding to `plan` its parameters and the scratch,
+ * counters and status cell that it needs. The problem's views name the plan's storages; what it
+ * points to must outlive the plan. The caller orders the dispatch and places the arena. */
+int kernel_dispatch(struct plan *plan, const struct problem *problem, const struct variant *variant,
+                    const struct caps *caps, struct dispatch *ret, struct error *err);

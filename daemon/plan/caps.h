@@ -1,0 +1,62 @@
+/* What a device can do, as plain data: the compiler and its tests need no GPU. */
+#pragma once
+
+#include "base/macros.h"
+
+enum vendor {
+    VENDOR_OTHER,
+    VENDOR_NVIDIA,
+    VENDOR_AMD,
+    VENDOR_INTEL,
+    VENDOR_ADRENO,
+    VENDOR_MALI,
+    VENDOR_SOFTWARE,
+};
+
+/* Each bit is set only when the device was created with the Vulkan features behind it. */
+enum feature {
+    /* 8- and 16-bit access to storage buffers; without it narrow elements are stored atomically. */
+    FEATURE_NARROW_STORAGE = 1 << 0,
+    /* Basic, arithmetic and shuffle operations in full subgroups of exactly `subgroup_size`. */
+    FEATURE_SUBGROUPS = 1 << 1,
+    FEATURE_F64 = 1 << 2,
+    /* shaderFloat16. */
+    FEATURE_F16_ARITHMETIC = 1 << 3,
+    /* Cooperative matrices of halves with fp32 sums, at subgroup scope, of the `matrix` shape, and
+     * the Vulkan memory model at device scope. Implies the three bits above other than F64. */
+    FEATURE_MATRIX_F16 = 1 << 4,
+};
+
+struct caps {
+    enum vendor vendor;
+    uint32_t features;
+
+    uint32_t subgroup_size;
+    struct {
+        uint32_t m, n, k;
+    } matrix;
+
+    uint32_t max_invocations; /* in a one-dimensional workgroup */
+    uint32_t max_shared_bytes;
+    uint64_t max_buffer_range; /* of one storage descriptor */
+    uint64_t max_buffer_bytes; /* of one buffer and its allocation */
+    /* Turns of all loops of one invocation together, where a driver caps them; else UINT32_MAX. */
+    uint32_t max_loop_turns;
+
+    /* Estimates. They pick the untuned defaults and split long plans, and never affect results. */
+    uint32_t compute_units;
+    double flops, matrix_flops, bytes_per_second;
+};
+
+static inline bool caps_have(const struct caps *caps, uint32_t features) {
+    return (caps->features & features) == features;
+}
+
+/* Lowers `caps` to the least that vkinfer runs on: no features, Vulkan 1.1's guaranteed limits. */
+static inline void caps_clamp_to_floor(struct caps *caps) {
+    caps->features = 0;
+    caps->max_invocations = 128;
+    caps->max_shared_bytes = 16 * KIB;
+    caps->max_buffer_range = 128 * MIB;
+    caps->max_buffer_bytes = GIB;
+}

@@ -1,0 +1,56 @@
+#include "plan/plan.h"
+
+struct plan *plan_new(void) {
+    AUTO(arena) *memory = arena_new(LIMIT_COMPILER_BYTES);
+    struct plan *plan = memory ? ARENA_NEW(memory, struct plan, 1) : NULL;
+
+    if (plan)
+        plan->memory = TAKE(memory);
+    return plan;
+}
+
+void plan_free(struct plan *plan) {
+    if (!plan)
+        return;
+    free(plan->literals.items);
+    free(plan->dispatches.items);
+    arena_free(plan->memory);
+}
+
+int plan_add_storage(struct plan *plan, enum space space, uint32_t index, uint64_t bytes,
+                     storage_id *ret, struct error *err) {
+    struct storage storage = {.space = space, .index = index, .bytes = round_up(bytes, 4)};
+
+    if (space == SPACE_COUNTERS || space == SPACE_STATUS) {
+        uint64_t *end = space == SPACE_COUNTERS ? &plan->counter_bytes : &plan->status_bytes;
+        storage.offset = *end;
+        *end += round_up(bytes, STORAGE_ALIGNMENT);
+    }
+    if (!ARRAY_PUSH(plan->memory, &plan->storages, storage))
+        return error_no_memory(err);
+    *ret = (storage_id)plan->storages.count - 1;
+    return 0;
+}
+
+int plan_add_literal(struct plan *plan, const void *data, size_t bytes, uint64_t *ret_offset,
+                     struct error *err) {
+    size_t offset = plan->literals.count;
+    size_t end = offset + round_up(bytes, STORAGE_ALIGNMENT);
+
+    while (plan->literals.capacity < end)
+        if (!array_grow(NULL, (void **)&plan->literals.items, &plan->literals.capacity, 1))
+            return error_no_memory(err);
+    memcpy(plan->literals.items + offset, data, bytes);
+    memset(plan->literals.items + offset + bytes, 0, end - offset - bytes);
+    plan->literals.count = end;
+    *ret_offset = offset;
+    return 0;
+}
+
+size_t plan_barrier_count(const struct plan *plan) {
+    size_t count = 0;
+
+    ARRAY_FOREACH (dispatch, &plan->dispatches)
+        count += dispatch->barrier;
+    return count;
+}

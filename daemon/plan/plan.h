@@ -1,0 +1,145 @@
+/* A plan is everything the GPU needs to run a model on one set of shapes, as plain data. It is
+ * immutable once compiled, so any thread may read it. */
+#pragma once
+
+#include "base/array.h"
+#include "plan/program.h"
+
+/* Every storage starts at a multiple of this, the largest alignment that Vulkan may ask for. */
+#define STORAGE_ALIGNMENT 256
+
+enum space {
+    SPACE_ARENA,    /* the instance's device memory; holds nothing between jobs */
+    SPACE_COUNTERS, /* the instance's device memory; zero at first, and kernels leave it zero */
+    SPACE_STATUS,   /* the instance's host-visible memory: a `struct status_cell` */
+    SPACE_LITERALS, /* the plan's `literals` */
+    SPACE_WEIGHT,   /* the plan's weight number `index` */
+    SPACE_INPUT,    /* the job's input number `index`, dense */
+    SPACE_OUTPUT,   /* the job's output number `index`, dense */
+};
+
+/* What one descriptor binds. `bytes` is a multiple of 4, so a job's tensor may need up to 3 bytes
+ * of room after its end, which kernels leave unchanged. */
+struct storage {
+    enum space space;
+    uint32_t index;
+    uint64_t offset; /* within the space; 0 for weights, inputs and outputs */
+    uint64_t bytes;
+};
+
+/* The host writes a fresh `seed` and clears `fault` before a job, and reads `fault` after it. */
+struct status_cell {
+    uint32_t fault;
+    uint32_t seed;
+};
+
+/* One build of a .comp file. */
+struct spirv {
+    uint32_t needs; /* enum feature */
+    const uint32_t *words;
+    size_t bytes;
+};
+
+struct shader {
+    const char *name;
+    uint64_t hash; /* of all its builds */
+    size_t build_count;
+    const struct spirv *builds;
+};
+
+/* All that tells one pipeline from another. Specialisation constant i is `constants[i]`; the first
+ * three are the workgroup size. A build that needs FEATURE_SUBGROUPS runs in full subgroups of the
+ * device's `subgroup_size` when its workgroup's width is a multiple of that. */
+struct pipeline_key {
+    const struct spirv *spirv;
+    uint32_t constant_count;
+    const uint32_t *constants;
+};
+
+struct kernel;
+
+/* One launch of a kernel family, before the choice of how to run it. */
+struct problem {
+    const struct kernel *kernel;
+    const void *attributes;
+    uint32_t attribute_bytes, input_count;
+    const struct view *inputs;
+    struct view output;
+    struct program program;
+};
+
+enum {
+    VARIANT_KNOBS = 8
+};
+
+/* One way to run a problem. Compared with memcmp, and stored by the tuner. */
+struct variant {
+    uint32_t algorithm; /* the family's own numbering */
+    uint32_t workgroup[3];
+    uint32_t knobs[VARIANT_KNOBS]; /* the algorithm's tile sizes, splits and the like */
+    uint32_t baked; /* 1: sizes and strides are compiled in, so the pipeline serves one shape */
+};
+
+/* All pipelines share one layout: bindings 0 to SLOTS - 1 are storage buffers, and binding SLOTS is
+ * a uniform buffer, PARAMETER_BLOCK_BYTES long, at `parameters` in the plan's literals. */
+struct dispatch {
+    struct pipeline_key pipeline;
+    uint32_t groups[3];
+    storage_id slots[SLOTS]; /* NO_STORAGE: never accessed, so any buffer will do */
+    uint32_t written_slots;  /* bit mask */
+    uint64_t parameters;
+    bool barrier;      /* everything before must finish first */
+    storage_id status; /* its cell, or NO_STORAGE */
+    const char *fault; /* what a fault in the cell means */
+
+    const struct shader *shader;
+    struct problem problem;
+    struct variant variant;
+    bool tuned; /* the variant was measured on this very problem */
+    uint32_t global_size[3];
+    double flops, bytes; /* the least work and memory traffic that the problem takes */
+    const char *label;   /* the model's nodes that it computes; users' text */
+};
+
+/* Constant data in the type and packing that a kernel wants. Within a model, equal keys mean equal
+ * bytes, so plans share their weights. */
+struct weight {
+    uint64_t key[2];
+    uint64_t bytes;
+};
+
+struct port {
+    enum dtype dtype;
+    struct shape shape;
+};
+
+struct plan {
+    struct arena *memory; /* holds the plan and what it points to */
+
+    ARRAY(struct port) inputs, outputs;
+    ARRAY(struct storage) storages;
+    ARRAY(struct weight) weights;
+    ARRAY(uint8_t) literals; /* parameter blocks and small constants; on the heap */
+
+    /* The first `head_count` read the job's inputs and the last `tail_count` write its outputs.
+     * The body between them touches neither. A tail dispatch may read inputs too. */
+    ARRAY(struct dispatch) dispatches; /* on the heap */
+    size_t head_count, tail_count;
+
+    uint64_t arena_bytes, counter_bytes, status_bytes;
+    uint64_t peak_live_bytes; /* the least that `arena_bytes` could be */
+};
+
+/* An empty plan, or NULL. */
+struct plan *plan_new(void);
+void plan_free(struct plan *plan);
+DEFINE_AUTO(plan)
+
+/* Counters and status cells get their offsets here; storages in the arena are placed later. */
+int plan_add_storage(struct plan *plan, enum space space, uint32_t index, uint64_t bytes,
+                     storage_id *ret, struct error *err);
+/* Appends to the literals, aligned for a descriptor. */
+int plan_add_literal(struct plan *plan, const void *data, size_t bytes, uint64_t *ret_offset,
+                     struct error *err);
+
+size_t plan_barrier_count(const struct plan *plan);

@@ -1,0 +1,15 @@
+/* The elementwise program that a kernel applies to its results before it stores them. */
+#pragma once
+
+#include "plan/view.h"
+#include "shaders/include/abi.h"
+
+/* `steps` are packed by program_step() in shaders/include/abi.h, which also numbers the registers.
+ * The last step's value is stored; with no steps, register 0. Operands have the output's shape,
+ * and operand i is bound to slot SLOTS - 1 - i. */
+struct program {
+    uint32_t step_count, operand_count, immediate_count;
+    uint32_t steps[PROGRAM_STEPS];
+    uint64_t immediates[PROGRAM_IMMEDIATES];
+    const struct view *operands;
+};

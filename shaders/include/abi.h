@@ -1,0 +1,75 @@
+/* What C and GLSL agree on for every kernel. Both languages include this file. */
+#ifndef SHADERS_ABI_H
+#define SHADERS_ABI_H
+
+#ifdef VULKAN
+#define SHARED_FUNCTION
+#else
+#include <stdint.h>
+#include <sys/types.h>
+#define SHARED_FUNCTION static inline
+typedef uint32_t uvec4 __attribute__((vector_size(16)));
+#endif
+
+/* Parameter structs follow std140 in both languages as long as they hold only uint, int, float,
+ * uvec4 and arrays of uvec4. AT() indexes such an array by the word. */
+#define AT(vectors, word) (vectors)[(word) / 4][(word) % 4]
+
+/* Storage buffers of a dispatch. Slot 0 is the output; a program's operands count down from the
+ * last. The parameter block is bound after them. */
+#define SLOTS 8
+#define PARAMETER_BLOCK_BYTES 768
+
+/* A dispatch's workgroups are numbered in rows of this many, within every device's limit. */
+#define GROUPS_PER_ROW 32768
+
+/* Specialisation constants, by id. 0 to 2 are the workgroup size. */
+#define CONSTANT_BAKED 3
+#define CONSTANT_LANES 4
+#define CONSTANT_RAGGED 5
+#define CONSTANT_STEP_COUNT 6
+#define CONSTANT_OPERAND_COUNT 7
+#define CONSTANT_SLOTS 8   /* each slot's type, and its access << 8 */
+#define CONSTANT_STEPS 16  /* the program */
+#define CONSTANT_KERNEL 32 /* the shader's own */
+#define CONSTANT_WORDS 48  /* when baked: the parameter block, word for word */
+
+/* How a slot's lanes lie along the frame's columns. */
+#define ACCESS_STRIDED 0
+#define ACCESS_VECTOR 1 /* contiguous and aligned */
+#define ACCESS_SPLAT 2  /* one element for all */
+#define ACCESS_INDEX 3  /* no buffer: an element is its own address */
+
+/* The frame is the space that a kernel iterates over. Axis 0 holds its columns, and the other axes,
+ * inner to outer, make up its rows. Each slot has a track through it: an offset and strides. */
+#define FRAME_AXES 8
+struct frame_parameters {
+    uint rank;
+    uint rows;
+    uint group_count;
+    uint unused;
+    uvec4 dims[2];
+    uvec4 offsets[2];
+    uvec4 strides[2 * SLOTS];
+    uvec4 immediates[4];
+};
+#define FRAME_WORDS 100
+
+/* Registers of the elementwise program. Those below SLOTS hold the slots' elements, where 0 is the
+ * kernel's own result. Then come the immediates, and then one for each step's result. */
+#define PROGRAM_IMMEDIATES 8
+#define PROGRAM_STEPS 16
+#define REGISTER_IMMEDIATES SLOTS
+#define REGISTER_STEPS (REGISTER_IMMEDIATES + PROGRAM_IMMEDIATES)
+#define REGISTERS (REGISTER_STEPS + PROGRAM_STEPS)
+
+/* `from` is the type of the last argument, and `to` that of the result. */
+SHARED_FUNCTION uint program_step(uint opcode, uint from, uint to, uint a, uint b, uint c) {
+    return opcode | from << 8 | to << 12 | a << 16 | b << 21 | c << 26;
+}
+#define STEP_OPCODE(step) ((step)&255u)
+#define STEP_FROM(step) ((step) >> 8 & 15u)
+#define STEP_TO(step) ((step) >> 12 & 15u)
+#define STEP_ARGUMENT(step, i) ((step) >> (16 + 5 * (i)) & 31u)
+
+#endif
