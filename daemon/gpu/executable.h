@@ -1,0 +1,103 @@
+/* Running plans. An executable is a plan with its pipelines and weights. It runs on instances, each
+ * with its own arena and room for one job:
+ *
+ *     gpu_instance_bind -> gpu_submit -> gpu_instance_wait until true -> gpu_instance_finish
+ *
+ * An executable may be shared between threads; an instance belongs to one at a time, and so do the
+ * instances of one gpu_submit() until their jobs have ended. Once an instance has seen a job's
+ * buffers and offsets, such a job allocates and records nothing. */
+#pragma once
+
+#include "gpu/buffer.h"
+#include "plan/plan.h"
+
+enum gpu_compile {
+    GPU_COMPILE_MISSING, /* blocks while the missing pipelines compile, in parallel */
+    GPU_COMPILE_NEVER,   /* never blocks; fails with ERROR_BUSY if a pipeline is missing */
+    GPU_COMPILE_TRIAL,   /* what this compiles is neither persisted nor kept after its last use */
+};
+
+struct gpu_executable;
+
+/* `plan` must outlive the executable and its instances. `weights` has a buffer for each of the
+ * plan's weights; they are referenced, and need their contents only by the first job. */
+int gpu_executable_new(struct gpu *gpu, const struct plan *plan, struct gpu_buffer *const *weights,
+                       enum gpu_compile compile, struct gpu_executable **ret, struct error *err);
+/* Its instances keep it alive. */
+void gpu_executable_free(struct gpu_executable *executable);
+DEFINE_AUTO(gpu_executable)
+
+const struct plan *gpu_executable_plan(const struct gpu_executable *executable);
+/* A rough guess at a job's GPU time, from the plan's arithmetic and traffic. */
+uint64_t gpu_executable_estimate_ns(const struct gpu_executable *executable);
+
+/* Puts the plan's pipelines in the registry, so that an executable finds them. Blocks. */
+int gpu_compile_plan(struct gpu *gpu, const struct plan *plan, struct error *err);
+
+struct gpu_instance;
+
+/* Allocates the arena. Never waits for the GPU. */
+int gpu_instance_new(struct gpu_executable *executable, struct gpu_instance **ret,
+                     struct error *err);
+/* Blocks if a job is still on the GPU. */
+void gpu_instance_free(struct gpu_instance *instance);
+DEFINE_AUTO(gpu_instance)
+
+/* The memory that it holds, staging included. */
+uint64_t gpu_instance_bytes(const struct gpu_instance *instance);
+
+/* Where a job's dense tensor lies: in `buffer` at any offset, or with no buffer at `data`. Its size
+ * is that of the plan's port. Offsets that are multiples of STORAGE_ALIGNMENT cost no copy, given
+ * room to round the size up to 4. An empty tensor needs neither buffer nor data. */
+struct gpu_tensor {
+    struct gpu_buffer *buffer;
+    uint64_t offset;
+    void *data;
+};
+
+struct gpu_job {
+    const struct gpu_tensor *inputs, *outputs; /* as many as the plan has */
+    uint64_t seed;                             /* for random operators */
+};
+
+/* Makes `job` the instance's next one. References its buffers until it is finished, and copies the
+ * inputs that need staging. An output's `data` must stay valid until then. */
+int gpu_instance_bind(struct gpu_instance *instance, const struct gpu_job *job, struct error *err);
+
+enum {
+    GPU_SUBMIT_MAX = 64
+};
+
+/* Starts the bound jobs of up to GPU_SUBMIT_MAX instances with one call to the least busy queue.
+ * Never waits for the GPU. On failure none has started, and all are unbound. */
+int gpu_submit(struct gpu_instance *const *instances, size_t count, struct error *err);
+
+#define GPU_WAIT_FOREVER UINT64_MAX
+
+/* Whether the job has ended, well or not; a timeout of 0 polls. A long plan goes to the GPU a few
+ * pieces at a time, from here, so call it for every running job at least once a millisecond or so.
+ */
+bool gpu_instance_wait(struct gpu_instance *instance, uint64_t timeout_ns);
+
+/* Waits for the job if need be, copies staged outputs and frees the instance for the next one.
+ * A fault in a shader is ERROR_BAD_DATA. `ret_gpu_ns` may be NULL. */
+int gpu_instance_finish(struct gpu_instance *instance, uint64_t *ret_gpu_ns, struct error *err);
+
+/* Bind, submit and finish. Blocks. */
+int gpu_instance_run(struct gpu_instance *instance, const struct gpu_job *job, uint64_t *ret_gpu_ns,
+                     struct error *err);
+
+/* From the start of the job. */
+struct gpu_span {
+    uint64_t start_ns, end_ns;
+};
+
+/* Runs a job one dispatch at a time, and fills in a span for each of the plan's dispatches. Blocks.
+ */
+int gpu_instance_profile(struct gpu_instance *instance, const struct gpu_job *job,
+                         struct gpu_span *spans, struct error *err);
+
+/* Runs the plan's dispatches `repeats` times in one submission, with a barrier between the runs,
+ * and gives the GPU time of them all. Faults are ignored. Blocks. */
+int gpu_instance_measure(struct gpu_instance *instance, const struct gpu_job *job, uint32_t repeats,
+                         uint64_t *ret_ns, struct error *err);

@@ -1,0 +1,39 @@
+/* Running plans in tests. The environment picks the set-up:
+ *
+ *     VK_ICD_FILENAMES, VK_LAYER_PATH   the driver and the layers, as for any Vulkan program
+ *     VKINFER_TEST_DEVICE=N|NAME|UUID   the device
+ *     VKINFER_TEST_VALIDATE=1           the validation layer, with synchronisation checks
+ *     VKINFER_TEST_FLOOR=1              no optional features, and the least limits
+ */
+#pragma once
+
+#include "gpu/executable.h"
+
+/* Every byte of an output before the run: NaN in each floating-point type. */
+#define TEST_POISON 0xff
+
+struct gpu_config test_gpu_config(void);
+
+/* The process's shared context, opened at the first call; call it inside a test, since a device
+ * does not survive fork(). Exits if there is none. */
+struct gpu *test_gpu(void);
+/* Closes it, and returns the number of validation errors so far: for a suite's `.fini`. */
+uint64_t test_gpu_close(void);
+
+/* Passes weight number `index` to `sink`, as segment_write_weight() does. */
+typedef int test_weight_source(void *context, size_t index,
+                               int (*sink)(void *, uint64_t, const void *, size_t, struct error *),
+                               void *sink_context, struct error *err);
+
+struct test_run {
+    const struct plan *plan;
+    const void *const *inputs;   /* dense, one for each of the plan's */
+    void *const *outputs;        /* likewise */
+    test_weight_source *weights; /* may be NULL for a plan with none */
+    void *context;
+    uint64_t seed;
+};
+
+/* Runs the plan once, with its outputs and its arena poisoned first. A write to the padding after
+ * an output is an error, and so is any report from the validation layer. Blocks. */
+int test_run_plan(struct gpu *gpu, const struct test_run *run, struct error *err);
