@@ -25,7 +25,7 @@ EXTRA_DIST = LICENSE
 noinst_LIBRARIES = libdaemon.a
 libdaemon_a_SOURCES =
 nodist_libdaemon_a_SOURCES =
-DAEMON_LDADD = libdaemon.a $(DAEMON_LIBS) -lm
+DAEMON_LDADD = libdaemon.a proto/libwire.la $(DAEMON_LIBS) -lm
 
 include shaders/files.am
 include proto/files.am
