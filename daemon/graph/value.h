@@ -1,0 +1,111 @@
+/* The primitive graph: what a model's operators become once the sizes of its inputs are known. Each
+ * value is one primitive and its one result. Values keep their ONNX shapes; how they lie in memory
+ * is decided last. ops/core/builder.h makes them. */
+#pragma once
+
+#include <stdio.h>
+
+#include "graph/model.h"
+
+enum value_kind {
+    VALUE_INPUT,
+    VALUE_CONSTANT,
+    VALUE_IOTA, /* 0, 1, 2, ... in one dimension */
+
+    /* Views of input 0, which usually cost nothing. */
+    VALUE_RESHAPE,
+    VALUE_PERMUTE,
+    VALUE_SLICE,
+    VALUE_BROADCAST, /* repeats axes of size one; the rank stays */
+
+    VALUE_ELEMENTWISE, /* all inputs have the result's shape */
+    VALUE_CONCAT,
+    VALUE_KERNEL,
+};
+
+struct kernel;
+
+struct value {
+    enum value_kind kind;
+    enum dtype dtype;
+    struct shape shape;
+    uint32_t input_count;
+    struct value **inputs;
+    union {
+        uint32_t port;                   /* INPUT */
+        const struct constant *constant; /* CONSTANT */
+        int axes[LIMIT_RANK];            /* PERMUTE: axis i is the input's axes[i] */
+        struct {
+            int64_t axis, start, step;
+        } slice;
+        uint32_t opcode; /* ELEMENTWISE */
+        int axis;        /* CONCAT */
+        struct {
+            const struct kernel *family;
+            const void *attributes;
+            uint32_t attribute_bytes;
+        } kernel;
+    };
+
+    /* The host can compute it, if a shape depends on it. */
+    bool known;
+    /* Known, and cheaper to store than to compute in every job: a weight, or part of one. */
+    bool folded;
+    /* Known, but derived from the sizes of the inputs, so that other plans will not share it. */
+    bool varies;
+    /* Of the known expression that ends here: its primitives, and its constants' elements. */
+    uint32_t expression_size;
+    uint64_t source_elements;
+
+    uint64_t hash[2];          /* of the whole expression: equal hashes mean equal elements */
+    const struct node *origin; /* the operator it came from; may be NULL */
+    struct value *replacement; /* set by a pass: use that value instead */
+
+    /* Set by value_graph_sort(). */
+    uint32_t index;
+    uint32_t use_count; /* being an output counts as a use */
+    uint32_t visit;
+};
+
+static inline int64_t value_count(const struct value *value) {
+    return shape_count(&value->shape);
+}
+
+static inline bool value_is_view(const struct value *value) {
+    return value->kind >= VALUE_RESHAPE && value->kind <= VALUE_BROADCAST;
+}
+
+static inline bool value_is_op(const struct value *value, uint32_t opcode) {
+    return value->kind == VALUE_ELEMENTWISE && value->opcode == opcode;
+}
+
+static inline bool value_is_kernel(const struct value *value, const struct kernel *family) {
+    return value->kind == VALUE_KERNEL && value->kernel.family == family;
+}
+
+static inline struct value *value_resolve(struct value *value) {
+    while (value->replacement)
+        value = value->replacement;
+    return value;
+}
+
+static inline struct value *value_without_broadcast(struct value *value) {
+    return value->kind == VALUE_BROADCAST ? value->inputs[0] : value;
+}
+
+struct value_graph {
+    ARRAY(struct value *) outputs;
+    /* What the outputs need, inputs before their users. */
+    ARRAY(struct value *) values;
+    uint32_t visit;
+};
+
+/* Applies replacements, drops what no output needs, and orders, numbers and counts the rest. The
+ * arena has a failure handler. */
+void value_graph_sort(struct value_graph *graph, struct arena *arena);
+
+/* Checks what this header promises of a sorted graph. */
+int value_graph_validate(const struct value_graph *graph, struct error *err);
+
+/* One line a value. */
+void value_graph_dump(const struct value_graph *graph, FILE *out);

@@ -1,0 +1,299 @@
+/* The table of values, and the sources. */
+#include "ops/core/builder.h"
+
+#include <xxhash.h>
+
+#include "ops/core/evaluate.h"
+
+enum {
+    /* Results this small are computed at once: shapes, axes, scales. */
+    EAGER_ELEMENTS = 16,
+    /* Bounds the recursion and the repeated work of evaluating a known value. */
+    EXPRESSION_SIZE_MAX = 1024,
+    /* A fixed value is stored unless it is far larger than the constants it comes from. */
+    FOLDED_GROWTH = 16,
+    FOLDED_FREE_ELEMENTS = 1 << 20,
+};
+
+_Noreturn void fail_with_error(struct builder *b) {
+    if (b->node)
+        error_prefix(b->err, "node '%s' (%s)", b->node->name, b->node->op_type);
+    longjmp(*b->escape, 1);
+}
+
+_Noreturn void fail(struct builder *b, enum error_code code, const char *format, ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    error_vformat(b->err, code, format, arguments);
+    va_end(arguments);
+    fail_with_error(b);
+}
+
+static void out_of_memory(void *context, bool past_limit) {
+    if (past_limit)
+        fail(context, ERROR_LIMIT, "compiling needs more than the limit of %ju MiB of memory",
+             (uintmax_t)(LIMIT_COMPILER_BYTES / MIB));
+    fail(context, ERROR_NO_MEMORY, "out of host memory");
+}
+
+void builder_init(struct builder *b, struct arena *arena, const struct caps *caps, jmp_buf *escape,
+                  struct error *err) {
+    *b = (struct builder){.arena = arena, .caps = caps, .escape = escape, .err = err};
+    arena_on_failure(arena, out_of_memory, b);
+}
+
+static void mix(uint64_t hash[2], const void *data, size_t bytes) {
+    XXH128_hash_t parts[2] = {{hash[0], hash[1]}, XXH3_128bits(data, bytes)};
+    XXH128_hash_t mixed = XXH3_128bits(parts, sizeof parts);
+
+    hash[0] = mixed.low64;
+    hash[1] = mixed.high64;
+}
+
+static void hash_details(const struct builder *b, struct value *value) {
+    if (value->kind == VALUE_KERNEL) {
+        const struct kernel *family = value->kernel.family;
+        mix(value->hash, family->name, strlen(family->name));
+        mix(value->hash, value->kernel.attributes, value->kernel.attribute_bytes);
+        if (family->random)
+            mix(value->hash, &b->value_count, sizeof b->value_count);
+    } else if (value->kind == VALUE_CONSTANT && value->constant->id == LITERAL_ID) {
+        mix(value->hash, value->constant->data, value_count(value) * dtype_size(value->dtype));
+    }
+}
+
+static void hash_value(const struct builder *b, struct value *value) {
+    uint64_t words[2 * LIMIT_RANK + 8] = {value->kind | value->dtype << 8 | value->shape.rank << 16};
+    size_t count = 1;
+
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        words[count++] = value->shape.dims[axis];
+    if (value->kind == VALUE_PERMUTE) {
+        for (int axis = 0; axis < value->shape.rank; axis++)
+            words[count] = words[count] * LIMIT_RANK + value->axes[axis];
+        count++;
+    } else if (value->kind == VALUE_SLICE) {
+        words[count++] = value->slice.axis;
+        words[count++] = value->slice.start;
+        words[count++] = value->slice.step;
+    } else if (value->kind == VALUE_CONSTANT) {
+        words[count++] = value->constant->id;
+    } else if (value->kind != VALUE_KERNEL) {
+        words[count++] = value->opcode; /* or the port, or the axis */
+    }
+
+    uint32_t i = 0;
+    for (; i < value->input_count && count + 2 <= COUNT_OF(words); i++) {
+        words[count++] = value->inputs[i]->hash[0];
+        words[count++] = value->inputs[i]->hash[1];
+    }
+    XXH128_hash_t hash = XXH3_128bits(words, count * sizeof words[0]);
+    value->hash[0] = hash.low64;
+    value->hash[1] = hash.high64;
+    for (; i < value->input_count; i++)
+        mix(value->hash, value->inputs[i]->hash, sizeof value->hash);
+    hash_details(b, value);
+}
+
+static struct value **find_slot(struct builder *b, const uint64_t hash[2]) {
+    for (size_t at = hash[0];; at++) {
+        struct value **slot = &b->table[at & (b->table_size - 1)];
+        if (!*slot || ((*slot)->hash[0] == hash[0] && (*slot)->hash[1] == hash[1]))
+            return slot;
+    }
+}
+
+static void grow_table(struct builder *b) {
+    struct value **old = b->table;
+    size_t old_size = b->table_size;
+
+    b->table_size = MAX(old_size * 4, 1024);
+    b->table = ARENA_NEW(b->arena, struct value *, b->table_size);
+    for (size_t i = 0; i < old_size; i++)
+        if (old[i])
+            *find_slot(b, old[i]->hash) = old[i];
+}
+
+/* A reshape of a broadcast has to spell out the repeats. */
+static bool is_free_view(const struct value *value) {
+    return value_is_view(value) &&
+           !(value->kind == VALUE_RESHAPE && value->inputs[0]->kind == VALUE_BROADCAST);
+}
+
+static void classify(const struct builder *b, struct value *value) {
+    value->known = value->kind != VALUE_INPUT &&
+                   (value->kind != VALUE_KERNEL || value->kernel.family->fold != NULL);
+    value->folded = true;
+    value->varies = b->varying;
+    value->expression_size = 1;
+    value->source_elements = value->kind == VALUE_CONSTANT ? value_count(value) : 0;
+
+    for (uint32_t i = 0; i < value->input_count && value->known; i++) {
+        const struct value *input = value->inputs[i];
+        value->folded &= input->folded || input->kind == VALUE_IOTA;
+        value->varies |= input->varies;
+        value->expression_size += input->expression_size;
+        value->source_elements += input->source_elements;
+        value->known = input->known && value->expression_size <= EXPRESSION_SIZE_MAX;
+    }
+
+    uint64_t affordable = FOLDED_FREE_ELEMENTS + FOLDED_GROWTH * value->source_elements;
+    bool stored = value->kind == VALUE_CONSTANT || is_free_view(value) ||
+                  (!value->varies && (uint64_t)value_count(value) <= affordable);
+    value->folded &= value->known && stored && value->kind != VALUE_IOTA;
+    if (value_is_view(value) && !value->inputs[0]->folded)
+        value->folded = false;
+}
+
+static bool is_eager(const struct value *value) {
+    if (value->kind == VALUE_CONSTANT || value->kind == VALUE_INPUT ||
+        value->kind == VALUE_BROADCAST || value_count(value) > EAGER_ELEMENTS ||
+        (value->kind == VALUE_KERNEL && !value->kernel.family->fold))
+        return false;
+    for (uint32_t i = 0; i < value->input_count; i++) {
+        const struct value *source = value_without_broadcast(value->inputs[i]);
+        if (source->kind != VALUE_CONSTANT || !source->constant->data ||
+            (value->kind == VALUE_KERNEL && value_count(value->inputs[i]) > (int64_t)MIB))
+            return false;
+    }
+    return true;
+}
+
+static struct value *fold_now(struct builder *b, const struct value *value) {
+    uint64_t elements[EAGER_ELEMENTS] = {0};
+    bool was_varying = b->varying;
+
+    if (evaluate_dense(b->arena, value, elements, b->err) < 0)
+        fail_with_error(b);
+    for (uint32_t i = 0; i < value->input_count; i++)
+        b->varying |= value->inputs[i]->varies;
+    struct value *result = literal(b, value->dtype, value->shape, elements);
+    b->varying = was_varying;
+    return result;
+}
+
+static void keep_details(struct builder *b, struct value *value) {
+    if (value->input_count > 0)
+        value->inputs =
+            arena_copy(b->arena, value->inputs, value->input_count * sizeof(struct value *));
+    if (value->kind == VALUE_KERNEL)
+        value->kernel.attributes =
+            arena_copy(b->arena, value->kernel.attributes, value->kernel.attribute_bytes);
+    if (value->kind == VALUE_CONSTANT && value->constant->id == LITERAL_ID) {
+        struct constant *constant = arena_copy(b->arena, value->constant, sizeof *constant);
+        constant->data =
+            arena_copy(b->arena, constant->data, value_count(value) * dtype_size(value->dtype));
+        value->constant = constant;
+    }
+}
+
+struct value *add_value(struct builder *b, const struct value *draft) {
+    if (shape_check(&draft->shape, draft->dtype, NULL, b->err) < 0)
+        fail_with_error(b);
+    if (value_count(draft) == 0 && draft->kind != VALUE_CONSTANT)
+        return literal(b, draft->dtype, draft->shape, "");
+    if (is_eager(draft))
+        return fold_now(b, draft);
+
+    struct value candidate = *draft;
+    hash_value(b, &candidate);
+    if (2 * b->value_count >= b->table_size)
+        grow_table(b);
+    struct value **slot = find_slot(b, candidate.hash);
+    if (*slot) {
+        /* A small number that a size happens to equal is still the same for every plan. */
+        if (candidate.kind == VALUE_CONSTANT)
+            (*slot)->varies &= b->varying;
+        return value_resolve(*slot);
+    }
+
+    if (++b->value_count > LIMIT_PLAN_VALUES)
+        fail(b, ERROR_LIMIT, "the model unrolls to more than the limit of %d primitives",
+             LIMIT_PLAN_VALUES);
+    candidate.origin = b->node;
+    classify(b, &candidate);
+    keep_details(b, &candidate);
+    *slot = arena_copy(b->arena, &candidate, sizeof candidate);
+    return *slot;
+}
+
+struct value *constant_value(struct builder *b, const struct constant *constant) {
+    return add_value(b, &(struct value){
+                            .kind = VALUE_CONSTANT,
+                            .dtype = constant->dtype,
+                            .shape = constant->shape,
+                            .constant = constant,
+                        });
+}
+
+struct value *literal(struct builder *b, enum dtype dtype, struct shape shape, const void *data) {
+    struct constant constant = {.id = LITERAL_ID, .dtype = dtype, .shape = shape, .data = data};
+
+    return constant_value(b, &constant);
+}
+
+struct value *int64_list(struct builder *b, const int64_t *items, size_t count) {
+    return literal(b, DTYPE_I64, SHAPE((int64_t)count), count > 0 ? (const void *)items : "");
+}
+
+static struct value *scalar_value(struct builder *b, enum dtype dtype, enum dtype from,
+                                  union scalar value) {
+    uint64_t element = 0;
+
+    scalar_store(dtype, &element, 0, scalar_cast(value, from, dtype));
+    return literal(b, dtype, SHAPE_SCALAR, &element);
+}
+
+struct value *number(struct builder *b, enum dtype dtype, double value) {
+    return scalar_value(b, dtype, DTYPE_F64, (union scalar){.f = value});
+}
+
+struct value *integer(struct builder *b, enum dtype dtype, int64_t value) {
+    return scalar_value(b, dtype, DTYPE_I64, (union scalar){.i = value});
+}
+
+struct value *filled(struct builder *b, enum dtype dtype, struct shape shape, double value) {
+    return broadcast(b, number(b, dtype, value), shape);
+}
+
+struct value *iota(struct builder *b, int64_t count) {
+    return add_value(
+        b, &(struct value){.kind = VALUE_IOTA, .dtype = DTYPE_I32, .shape = SHAPE(count)});
+}
+
+struct value *coordinates(struct builder *b, struct shape shape, int axis) {
+    return along_axis(b, iota(b, shape.dims[axis]), axis, shape.rank);
+}
+
+bool is_uniform(const struct value *x, union scalar *ret) {
+    if (x->kind == VALUE_BROADCAST)
+        x = x->inputs[0];
+    if (x->kind != VALUE_CONSTANT || !x->constant->data || value_count(x) != 1)
+        return false;
+    *ret = scalar_load(x->dtype, x->constant->data, 0);
+    return true;
+}
+
+bool is_number(const struct value *x, double wanted) {
+    union scalar found;
+
+    if (!is_uniform(x, &found))
+        return false;
+    if (!dtype_is_float(x->dtype))
+        return scalar_cast(found, x->dtype, DTYPE_F64).f == wanted;
+    return found.f == scalar_cast((union scalar){.f = wanted}, DTYPE_F64, x->dtype).f;
+}
+
+struct value *kernel_value(struct builder *b, const struct kernel *family, const void *attributes,
+                           size_t attribute_bytes, struct value *const *inputs, size_t input_count,
+                           enum dtype dtype, struct shape shape) {
+    return add_value(b, &(struct value){
+                            .kind = VALUE_KERNEL,
+                            .dtype = dtype,
+                            .shape = shape,
+                            .inputs = (struct value **)inputs,
+                            .input_count = (uint32_t)input_count,
+                            .kernel = {family, attributes, (uint32_t)attribute_bytes},
+                        });
+}

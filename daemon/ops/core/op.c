@@ -1,0 +1,182 @@
+/* Finds operators, and reads their attributes. */
+#include "ops/core/op.h"
+
+#include <pthread.h>
+
+#define FAMILY(name) extern const struct op_family name##_family;
+#include "ops/families.inc"
+#undef FAMILY
+
+const struct op_family *const op_families[] = {
+#define FAMILY(name) &name##_family,
+#include "ops/families.inc"
+    NULL,
+};
+
+enum { OPS_MAX = 512 };
+
+/* By name, then by first opset. */
+static const struct op *sorted_ops[OPS_MAX];
+static size_t op_count;
+
+static int compare_ops(const void *left, const void *right) {
+    const struct op *a = *(const struct op *const *)left;
+    const struct op *b = *(const struct op *const *)right;
+    int order = strcmp(a->name, b->name);
+
+    return order != 0 ? order : a->since - b->since;
+}
+
+static void sort_ops(void) {
+    for (const struct op_family *const *family = op_families; *family; family++)
+        for (size_t i = 0; i < (*family)->count && op_count < OPS_MAX; i++)
+            sorted_ops[op_count++] = &(*family)->ops[i];
+    qsort(sorted_ops, op_count, sizeof(const struct op *), compare_ops);
+}
+
+/* How many entries come no later than this name and opset. */
+static size_t rank_of(const char *name, int version) {
+    const struct op *key = &(struct op){.name = name, .since = version};
+    size_t low = 0;
+
+    for (size_t high = op_count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (compare_ops(&sorted_ops[middle], &key) <= 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+int op_find(const struct node *node, const struct op **ret, struct error *err) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    const char *name = node->op_type;
+
+    if (node->domain[0] != '\0')
+        return error_set(err, ERROR_UNSUPPORTED, "the operator %s of the domain %s is not supported",
+                         name, node->domain);
+    if (node->opset > NEWEST_OPSET)
+        return error_set(err, ERROR_UNSUPPORTED, "opset %d is not supported; the newest is %d",
+                         node->opset, NEWEST_OPSET);
+
+    pthread_once(&once, sort_ops);
+    size_t rank = rank_of(name, MAX(node->opset, 0));
+    const struct op *op = rank > 0 ? sorted_ops[rank - 1] : NULL;
+    if (!op || strcmp(op->name, name) != 0) {
+        if (rank < op_count && strcmp(sorted_ops[rank]->name, name) == 0)
+            return error_set(err, ERROR_UNSUPPORTED,
+                             "the operator %s is not supported in opset %d, only from %d on", name,
+                             node->opset, sorted_ops[rank]->since);
+        return error_set(err, ERROR_UNSUPPORTED, "the operator %s is not supported", name);
+    }
+
+    const char *unsupported = op->unsupported ? op->unsupported(node) : NULL;
+    if (unsupported)
+        return error_set(err, ERROR_UNSUPPORTED, "%s with %s is not supported", name, unsupported);
+    *ret = op;
+    return 0;
+}
+
+void expect_rank(struct builder *b, const struct value *x, const char *what, int min, int max) {
+    if (x->shape.rank >= min && x->shape.rank <= max)
+        return;
+    if (min == max)
+        fail(b, ERROR_INVALID_ARGUMENT, "%s has the shape %s, expected rank %d", what,
+             SHAPE_TEXT(&x->shape), min);
+    fail(b, ERROR_INVALID_ARGUMENT, "%s has the shape %s, expected rank %d to %d", what,
+         SHAPE_TEXT(&x->shape), min, max);
+}
+
+void expect_float(struct builder *b, const struct value *x, const char *what) {
+    if (!dtype_is_float(x->dtype))
+        fail_invalid(b, "%s is %s, expected a floating-point type", what, dtype_name(x->dtype));
+}
+
+const struct attribute *find_attribute(struct builder *b, const char *name,
+                                       enum attribute_type type) {
+    const struct attribute *attribute = node_attribute(b->node, name);
+
+    if (attribute && attribute->type != type)
+        fail_invalid(b, "the attribute '%s' has the wrong type", name);
+    return attribute;
+}
+
+const struct attribute *required_attribute(struct builder *b, const char *name,
+                                           enum attribute_type type) {
+    const struct attribute *attribute = find_attribute(b, name, type);
+
+    if (!attribute)
+        fail_invalid(b, "the attribute '%s' is missing", name);
+    return attribute;
+}
+
+int64_t int_attribute(struct builder *b, const char *name, int64_t fallback) {
+    const struct attribute *attribute = find_attribute(b, name, ATTRIBUTE_INT);
+
+    return attribute ? attribute->ints[0] : fallback;
+}
+
+double float_attribute(struct builder *b, const char *name, double fallback) {
+    const struct attribute *attribute = find_attribute(b, name, ATTRIBUTE_FLOAT);
+
+    return attribute ? attribute->floats[0] : fallback;
+}
+
+struct ints ints_attribute(struct builder *b, const char *name) {
+    const struct attribute *attribute = find_attribute(b, name, ATTRIBUTE_INTS);
+
+    return attribute ? (struct ints){attribute->ints, attribute->count} : (struct ints){0};
+}
+
+int choice_attribute(struct builder *b, const char *name, const char *const *choices) {
+    const struct attribute *attribute = find_attribute(b, name, ATTRIBUTE_STRING);
+
+    if (!attribute)
+        return 0;
+    for (int i = 0; choices[i]; i++)
+        if (strcmp(choices[i], attribute->strings[0]) == 0)
+            return i;
+    fail_unsupported(b, "%s '%s' is not supported", name, attribute->strings[0]);
+}
+
+static const void *known_as(struct builder *b, struct value *x, enum dtype dtype) {
+    const void *data = known_data(b, x);
+
+    if (x->dtype == dtype)
+        return data;
+    void *converted = arena_alloc(b->arena, value_count(x), dtype_size(dtype));
+    for (int64_t i = 0; i < value_count(x); i++)
+        scalar_store(dtype, converted, i,
+                     scalar_cast(scalar_load(x->dtype, data, i), x->dtype, dtype));
+    return converted;
+}
+
+struct ints known_ints(struct builder *b, struct value *x) {
+    return (struct ints){known_as(b, x, DTYPE_I64), value_count(x)};
+}
+
+const double *known_doubles(struct builder *b, struct value *x) {
+    return known_as(b, x, DTYPE_F64);
+}
+
+int64_t known_int(struct builder *b, struct value *x) {
+    if (value_count(x) != 1)
+        fail(b, ERROR_INVALID_ARGUMENT, "expected one number, found the shape %s",
+             SHAPE_TEXT(&x->shape));
+    return known_ints(b, x).items[0];
+}
+
+struct shape shape_from_ints(struct builder *b, struct ints ints) {
+    struct shape shape = SHAPE_SCALAR;
+
+    for (size_t i = 0; i < ints.count; i++)
+        shape = shape_with_axis(b, shape, shape.rank, ints.items[i]);
+    return shape;
+}
+
+struct ints ints_input_or_attribute(struct builder *b, size_t index, const char *name) {
+    struct value *given = optional_input(b, index);
+
+    return given ? known_ints(b, given) : ints_attribute(b, name);
+}

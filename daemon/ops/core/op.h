@@ -1,0 +1,102 @@
+/* Operators. Each file in ops/ is one family: its lowering functions, then an OP_FAMILY table. The
+ * build collects the tables from its list of those files. */
+#pragma once
+
+#include "ops/core/builder.h"
+
+#define ANY_NUMBER INT32_MAX
+/* The newest version of the default domain whose changes the operators follow. */
+#define NEWEST_OPSET 26
+
+struct op {
+    const char *name;
+    /* The first opset that this entry serves. It serves later ones up to the next entry of its name. */
+    int since;
+    int min_inputs, max_inputs;
+    /* Returns output 0, and gives the others to set_output(). */
+    struct value *(*lower)(struct builder *b);
+    /* For a function that serves several operators; see op_variant(). */
+    uint32_t variant;
+    /* Bit mask of the inputs whose elements decide shapes. Those that are not known are fetched
+     * from the GPU together, rather than one by one as known_data() meets them. */
+    uint32_t deciding_inputs;
+    /* Optional: what of this node cannot run, as far as its attributes tell, or NULL. */
+    const char *(*unsupported)(const struct node *node);
+    /* Optional: its limits, for the table in docs/operators.md. */
+    const char *note;
+};
+
+struct op_family {
+    const struct op *ops;
+    size_t count;
+};
+
+/* `name` is that of the file. */
+#define OP_FAMILY(name, ...)                               \
+    static const struct op name##_table[] = {__VA_ARGS__}; \
+    const struct op_family name##_family = {name##_table, COUNT_OF(name##_table)}
+
+/* NULL-terminated. */
+extern const struct op_family *const op_families[];
+
+/* The entry for the node, or an error that names what is not supported. */
+int op_find(const struct node *node, const struct op **ret, struct error *err);
+
+/* The node being lowered. */
+
+uint32_t op_variant(const struct builder *b);
+static inline int opset(const struct builder *b) {
+    return b->node->opset;
+}
+
+/* Fails when the input is left out. */
+struct value *input(struct builder *b, size_t index);
+/* NULL when the input is left out. */
+struct value *optional_input(struct builder *b, size_t index);
+/* NULL also when it has no elements, as some exporters spell an absent input. */
+struct value *nonempty_input(struct builder *b, size_t index);
+bool wants_output(const struct builder *b, size_t index);
+void set_output(struct builder *b, size_t index, struct value *value);
+
+void expect_rank(struct builder *b, const struct value *x, const char *what, int min, int max);
+void expect_float(struct builder *b, const struct value *x, const char *what);
+
+struct ints {
+    const int64_t *items;
+    size_t count;
+};
+
+/* An attribute of the wrong type fails. */
+const struct attribute *find_attribute(struct builder *b, const char *name,
+                                       enum attribute_type type);
+const struct attribute *required_attribute(struct builder *b, const char *name,
+                                           enum attribute_type type);
+int64_t int_attribute(struct builder *b, const char *name, int64_t fallback);
+double float_attribute(struct builder *b, const char *name, double fallback);
+/* Empty when absent. */
+struct ints ints_attribute(struct builder *b, const char *name);
+/* The position of a string attribute in `choices`, which ends with NULL; 0 when absent. */
+int choice_attribute(struct builder *b, const char *name, const char *const *choices);
+#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* The elements of a value, dense, on the host. When they depend on the job's data this ends the
+ * segment, and the node is lowered again once they have been fetched; so ask only for what decides
+ * a shape or a branch, and ask in the same order each time. */
+const void *known_data(struct builder *b, struct value *x);
+struct ints known_ints(struct builder *b, struct value *x);
+const double *known_doubles(struct builder *b, struct value *x);
+/* Of a value with one element. */
+int64_t known_int(struct builder *b, struct value *x);
+struct shape shape_from_ints(struct builder *b, struct ints ints);
+/* What later opsets take as input `index` and earlier ones as the attribute; empty when absent. */
+struct ints ints_input_or_attribute(struct builder *b, size_t index, const char *name);
+
+/* Sizes of a tensor as an int64 value, for Shape and Size. What is derived from them is computed in
+ * each job rather than stored for each shape. */
+struct value *sizes_value(struct builder *b, struct shape shape, const int64_t *sizes);
+
+/* Lowers a subgraph of the node in place. If a shape within it depends on data, or after
+ * run_on_host(), the segment ends and the engine runs the whole node turn by turn. */
+void inline_graph(struct builder *b, const struct graph *graph, struct value *const *inputs,
+                  struct value **outputs);
+_Noreturn void run_on_host(struct builder *b);

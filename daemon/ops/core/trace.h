@@ -1,0 +1,33 @@
+/* Lowers a graph's nodes in order, until one needs data that only the GPU has. */
+#pragma once
+
+#include "ops/core/op.h"
+
+enum { DECIDING_INPUTS_MAX = 32 };
+
+enum trace_stop { TRACE_FINISHED, TRACE_QUESTION, TRACE_CONTROL };
+
+struct trace {
+    const struct model *model;
+    struct value **symbols; /* by symbol_id; NULL until defined, or for a constant until used */
+    bool fixed_sizes;       /* no input of the model has a symbolic size */
+
+    /* For the first node: the elements that it asked for in earlier segments, in order. */
+    struct value *const *answers;
+    size_t answer_count;
+
+    size_t next_node; /* where to start, and afterwards where it stopped */
+    ARRAY(struct value *) questions;
+
+    /* The node being lowered, and the way out of it. */
+    const struct op *op;
+    struct value *unanswered[DECIDING_INPUTS_MAX]; /* its inputs, before answers replaced them */
+    int depth;
+    size_t nodes_lowered;
+    jmp_buf stop;
+};
+
+/* `b->trace` is set, with the symbols that the nodes from `next_node` on read. */
+enum trace_stop trace_graph(struct builder *b, const struct graph *graph);
+
+struct value *symbol_value(struct builder *b, symbol_id symbol);
