@@ -9,6 +9,16 @@
 #define LIMIT_MODEL_NODES 1000000
 /* Subgraphs within subgraphs, and functions within functions. */
 #define LIMIT_GRAPH_DEPTH 32
+#define LIMIT_NODE_ATTRIBUTES 256
+#define LIMIT_EXTERNAL_FILES 4096
+/* A parsed file without its tensors' data. */
+#define LIMIT_MODEL_STRUCTURE_BYTES GIB
+/* Host memory for an imported model, and as much again while it is being imported. */
+#define LIMIT_IMPORT_BYTES (2 * GIB)
+/* Bytes of names and attributes gone through, each call of a function counted. */
+#define LIMIT_IMPORT_WORK (2 * GIB)
+/* A sparse tensor, once dense. */
+#define LIMIT_SPARSE_TENSOR_BYTES GIB
 /* Primitives in one plan, after loops and recurrences are unrolled. */
 #define LIMIT_PLAN_VALUES 4000000
 /* Host memory for one compilation, constants folded for shapes included. */

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "graph/model.h"
+#include "tests/support/wire.h"
 
 struct onnx_builder;
 
@@ -19,6 +20,7 @@ struct onnx_builder *onnx_builder_new(int opset);
 void onnx_builder_free(struct onnx_builder *b);
 DEFINE_AUTO(onnx_builder)
 
+void onnx_ir_version(struct onnx_builder *b, int version);
 void onnx_opset(struct onnx_builder *b, const char *domain, int version);
 void onnx_metadata(struct onnx_builder *b, const char *key, const char *value);
 
@@ -63,6 +65,13 @@ void onnx_begin_graph(struct onnx_builder *b, const char *attribute);
 void onnx_begin_function(struct onnx_builder *b, const char *name, int opset, const char *inputs,
                          const char *outputs);
 void onnx_end(struct onnx_builder *b);
+
+/* For what the calls above cannot say: an empty message, a tensor, and the graph being built. */
+struct wire onnx_message(struct onnx_builder *b);
+/* Without its data when `data` is NULL. */
+struct wire onnx_tensor_message(struct onnx_builder *b, const char *name, enum dtype dtype,
+                                struct shape shape, const void *data);
+struct wire *onnx_graph_message(struct onnx_builder *b);
 
 /* The file's bytes, which the builder owns. */
 const void *onnx_builder_bytes(struct onnx_builder *b, size_t *ret_size);
