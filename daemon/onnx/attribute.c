@@ -21,10 +21,10 @@ enum {
 /* The oldest files do not state the type. */
 static int32_t stored_type(const Onnx__Attribute *source) {
     const bool present[] = {
-        [STORED_FLOAT] = source->has_f,         [STORED_INT] = source->has_i,
-        [STORED_STRING] = source->has_s,        [STORED_TENSOR] = source->t != NULL,
-        [STORED_GRAPH] = source->g != NULL,     [STORED_FLOATS] = source->n_floats > 0,
-        [STORED_INTS] = source->n_ints > 0,     [STORED_STRINGS] = source->n_strings > 0,
+        [STORED_FLOAT] = source->has_f,     [STORED_INT] = source->has_i,
+        [STORED_STRING] = source->has_s,    [STORED_TENSOR] = source->t != NULL,
+        [STORED_GRAPH] = source->g != NULL, [STORED_FLOATS] = source->n_floats > 0,
+        [STORED_INTS] = source->n_ints > 0, [STORED_STRINGS] = source->n_strings > 0,
     };
 
     if (source->type != STORED_UNDEFINED)

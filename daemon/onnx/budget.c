@@ -34,6 +34,7 @@ int count_node(struct onnx_import *import) {
 int descend(struct onnx_import *import) {
     if (++import->depth > LIMIT_GRAPH_DEPTH)
         return error_set(import->err, ERROR_LIMIT,
-                         "graphs and functions nest past the limit of %d levels", LIMIT_GRAPH_DEPTH);
+                         "graphs and functions nest past the limit of %d levels",
+                         LIMIT_GRAPH_DEPTH);
     return 0;
 }

@@ -65,13 +65,15 @@ int note_external_tensor(struct onnx_import *import, const Onnx__Tensor *tensor,
         const Onnx__Entry *entry = tensor->external_data[i];
         if (same_text(import, "location", entry->key))
             path = entry->value;
-        if (same_text(import, "offset", entry->key) && parse_number(import, entry, &constant->offset) < 0)
+        if (same_text(import, "offset", entry->key) &&
+            parse_number(import, entry, &constant->offset) < 0)
             return -1;
         if (same_text(import, "length", entry->key) && parse_number(import, entry, &length) < 0)
             return -1;
     }
     if (length != 0 && length != constant_size(constant))
-        return invalid_model(import, "%s %s needs %" PRIu64 " bytes, but its external data has %" PRIu64,
+        return invalid_model(import,
+                             "%s %s needs %" PRIu64 " bytes, but its external data has %" PRIu64,
                              dtype_name(constant->dtype), SHAPE_TEXT(&constant->shape),
                              constant_size(constant), length);
     if (find_location(import, path, &external.location) < 0)

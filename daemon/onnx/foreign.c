@@ -11,8 +11,10 @@ static const struct signature {
     size_t size;
     const char *description;
 } signatures[] = {
-    SIGNATURE(0, "version https://git-lfs", "a Git LFS pointer; fetch the file with 'git lfs pull'"),
-    SIGNATURE(0, "PK\3\4", "a zip archive, as PyTorch and Keras save; unpack it, or export the model to ONNX"),
+    SIGNATURE(0, "version https://git-lfs",
+              "a Git LFS pointer; fetch the file with 'git lfs pull'"),
+    SIGNATURE(0, "PK\3\4",
+              "a zip archive, as PyTorch and Keras save; unpack it, or export the model to ONNX"),
     SIGNATURE(0, "\x80\2", "a Python pickle" EXPORT_IT),
     SIGNATURE(0, "\x80\4", "a Python pickle" EXPORT_IT),
     SIGNATURE(0, "\x89HDF", "an HDF5 file" EXPORT_IT),

@@ -4,14 +4,15 @@
 static const char *function_key(struct onnx_import *import, const char *domain, const char *name,
                                 const char *overload) {
     domain = plain_domain(domain);
-    return arena_printf(import->scratch, "%zu,%zu,%s%s%s", strlen(domain), strlen(name), domain, name,
-                        overload);
+    return arena_printf(import->scratch, "%zu,%zu,%s%s%s", strlen(domain), strlen(name), domain,
+                        name, overload);
 }
 
 int index_functions(struct onnx_import *import) {
     for (size_t i = 0; i < import->file->n_functions; i++) {
         const Onnx__Function *function = import->file->functions[i];
-        const char *key = function_key(import, function->domain, function->name, function->overload);
+        const char *key =
+            function_key(import, function->domain, function->name, function->overload);
         if (names_find(&import->functions, key))
             return invalid_model(import, "function '%.200s' is defined twice", function->name);
         names_add(&import->functions, import->scratch, key, i);
@@ -65,10 +66,9 @@ static int check_call(struct onnx_import *import, const struct call *call) {
         if (outer->function == function)
             return invalid_model(import, "function '%.200s' calls itself", function->name);
     if (call->node->n_input > function->n_input || call->node->n_output > function->n_output)
-        return invalid_model(import,
-                             "it has %zu inputs and %zu outputs, but its function has %zu and %zu",
-                             call->node->n_input, call->node->n_output, function->n_input,
-                             function->n_output);
+        return invalid_model(
+            import, "it has %zu inputs and %zu outputs, but its function has %zu and %zu",
+            call->node->n_input, call->node->n_output, function->n_input, function->n_output);
     return 0;
 }
 

@@ -50,7 +50,8 @@ static int declare(struct onnx_import *import, symbol_id id, const Onnx__Type *t
     if (!type->tensor_type)
         return 0;
     declaration->dtype = (enum dtype)type->tensor_type->elem_type;
-    return type->tensor_type->shape ? declare_shape(import, type->tensor_type->shape, declaration) : 0;
+    return type->tensor_type->shape ? declare_shape(import, type->tensor_type->shape, declaration)
+                                    : 0;
 }
 
 static int define_initializer(struct onnx_import *import, struct scope *scope, const char *name,

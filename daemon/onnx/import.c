@@ -103,7 +103,8 @@ static void import_description(struct onnx_import *import) {
     const char *gap = *file->producer_name && *file->producer_version ? " " : "";
 
     model->name = arena_strdup(model->memory, file->graph->name);
-    model->producer = arena_printf(model->memory, "%s%s%s", file->producer_name, gap, file->producer_version);
+    model->producer =
+        arena_printf(model->memory, "%s%s%s", file->producer_name, gap, file->producer_version);
     model->opset = scope_opset(import, NULL, "");
     for (size_t i = 0; i < file->n_metadata_props; i++) {
         struct metadata entry = {
@@ -120,7 +121,8 @@ static int build_model(struct onnx_import *import) {
     if (parse(import) < 0)
         return explain_parse_failure(import);
     import_description(import);
-    if (index_functions(import) < 0 || import_graph(import, NULL, import->file->graph, &graph) < 0 ||
+    if (index_functions(import) < 0 ||
+        import_graph(import, NULL, import->file->graph, &graph) < 0 ||
         order_model(import, graph) < 0)
         return -1;
     if (graph->output_count == 0)

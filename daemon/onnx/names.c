@@ -5,7 +5,8 @@
 #include "base/clock.h"
 
 /* Seeded, so that no file can be made whose names all collide. */
-#define HASH_FUNCTION(key, length, hash) ((hash) = (unsigned)XXH3_64bits_withSeed(key, length, names->seed))
+#define HASH_FUNCTION(key, length, hash) \
+    ((hash) = (unsigned)XXH3_64bits_withSeed(key, length, names->seed))
 #define uthash_malloc(size) arena_alloc(arena, 1, size)
 #define uthash_free(pointer, size)
 #include <uthash.h>

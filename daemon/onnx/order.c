@@ -11,8 +11,8 @@ enum progress {
 
 /* What is known of a symbol. */
 struct facts {
-    size_t producer; /* 1 + the index of the node that defines it in its graph, or 0 */
-    uint64_t mark;   /* of the last list that took it */
+    size_t producer;  /* 1 + the index of the node that defines it in its graph, or 0 */
+    uint64_t mark;    /* of the last list that took it */
     bool overridable; /* a job may replace its initializer */
 };
 

@@ -111,7 +111,8 @@ static int read_extent(struct scan *scan, struct field *field) {
 }
 
 static bool has_wire_type(const ProtobufCFieldDescriptor *schema, ProtobufCWireType wire_type) {
-    if (wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED && schema->label == PROTOBUF_C_LABEL_REPEATED)
+    if (wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED &&
+        schema->label == PROTOBUF_C_LABEL_REPEATED)
         return true;
     switch (schema->type) {
     case PROTOBUF_C_TYPE_STRING:
@@ -202,7 +203,8 @@ static int put_plain(struct scan *scan, const struct field *field) {
         return -1;
     if (field->wire_type == PROTOBUF_C_WIRE_TYPE_VARINT)
         return put_varint(scan, field->number);
-    if (field->wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED && put_varint(scan, field->size) < 0)
+    if (field->wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED &&
+        put_varint(scan, field->size) < 0)
         return -1;
     if (reserve(scan, field->size, 0) < 0)
         return -1;

@@ -12,7 +12,8 @@ const char *scope_qualify(struct onnx_import *import, const struct scope *scope,
     return arena_strdup(import->model->memory, name);
 }
 
-int scope_bind(struct onnx_import *import, struct scope *scope, const char *name, symbol_id symbol) {
+int scope_bind(struct onnx_import *import, struct scope *scope, const char *name,
+               symbol_id symbol) {
     spend(import, strlen(name));
     if (!*name)
         return invalid_model(import, "an input or an initializer has no name");
@@ -22,7 +23,8 @@ int scope_bind(struct onnx_import *import, struct scope *scope, const char *name
     return 0;
 }
 
-int scope_define(struct onnx_import *import, struct scope *scope, const char *name, symbol_id *ret) {
+int scope_define(struct onnx_import *import, struct scope *scope, const char *name,
+                 symbol_id *ret) {
     struct model *model = import->model;
     const uint64_t *result = names_find(&scope->results, name);
     symbol_id id = (symbol_id)(result ? *result : model->symbols.count);

@@ -18,7 +18,8 @@ static int import_part(struct onnx_import *import, const Onnx__Tensor *tensor,
 /* Each index is either one position in the flattened tensor or a row of coordinates. */
 static int scatter(struct onnx_import *import, const struct constant *values,
                    const struct constant *indices, struct constant *dense) {
-    struct shape extent = indices->shape.rank == 1 ? SHAPE(shape_count(&dense->shape)) : dense->shape;
+    struct shape extent =
+        indices->shape.rank == 1 ? SHAPE(shape_count(&dense->shape)) : dense->shape;
     const int64_t *index = indices->data;
     size_t size = dtype_size(dense->dtype);
     char *data = arena_alloc(import->model->memory, constant_size(dense), 1);

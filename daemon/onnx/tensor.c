@@ -21,8 +21,10 @@ int constant_new(struct onnx_import *import, int32_t dtype, const int64_t *dims,
     if (rank > LIMIT_RANK)
         return error_set(import->err, ERROR_LIMIT, "rank %zu passes the limit of %d", rank,
                          LIMIT_RANK);
-    *constant = (struct constant){
-        .id = import->constant_count++, .dtype = (enum dtype)dtype, .shape.rank = (int)rank, .fd = -1};
+    *constant = (struct constant){.id = import->constant_count++,
+                                  .dtype = (enum dtype)dtype,
+                                  .shape.rank = (int)rank,
+                                  .fd = -1};
     for (size_t axis = 0; axis < rank; axis++) {
         if (dims[axis] < 0)
             return invalid_model(import, "the tensor has the negative size %" PRId64, dims[axis]);
@@ -79,8 +81,9 @@ static int wrong_amount(struct onnx_import *import, const struct constant *const
 /* Stores the span's elements from `*count` on, and counts those that do not fit too. */
 static int decode_span(struct onnx_import *import, const Onnx__Span *span,
                        const struct constant *constant, char *data, uint64_t *count) {
-    struct reader reader = {
-        .fd = import->model->fds.items[0], .position = span->offset, .end = span->offset + span->size};
+    struct reader reader = {.fd = import->model->fds.items[0],
+                            .position = span->offset,
+                            .end = span->offset + span->size};
     uint64_t capacity = (uint64_t)shape_count(&constant->shape);
     size_t size = dtype_size(constant->dtype);
 
@@ -103,7 +106,8 @@ static int decode_varints(struct onnx_import *import, const Onnx__Tensor *tensor
 
     if (stored_bytes < needed)
         return invalid_model(import, "%s %s cannot fit in the %" PRIu64 " bytes that the file has",
-                             dtype_name(constant->dtype), SHAPE_TEXT(&constant->shape), stored_bytes);
+                             dtype_name(constant->dtype), SHAPE_TEXT(&constant->shape),
+                             stored_bytes);
     spend(import, stored_bytes);
 
     char *data = arena_alloc(import->model->memory, constant_size(constant), 1);

@@ -159,8 +159,7 @@ Test(onnx_external, may_not_leave_the_folder) {
 }
 
 /* The start of a nested field whose contents are `head` and then `rest` more bytes. */
-static struct wire open_field(struct wire before, uint32_t field,
-                              struct wire head, uint64_t rest) {
+static struct wire open_field(struct wire before, uint32_t field, struct wire head, uint64_t rest) {
     wire_varint(&before, field << 3 | 2);
     wire_varint(&before, head.bytes.count + rest);
     wire_append(&before, head.bytes.items, head.bytes.count);
@@ -178,7 +177,8 @@ Test(onnx_file, may_be_larger_than_4_gib) {
     wire_append(&tail, "last", 4);
     wire_bytes(&tail, MODEL_OPSET, "\x10\x11", 2);
     AUTO_CLOSE int fd = memfd_with(file.bytes.items, file.bytes.count);
-    cr_assert_gt(pwrite(fd, tail.bytes.items, tail.bytes.count, (off_t)(file.bytes.count + size - 4)), 0);
+    cr_assert_gt(
+        pwrite(fd, tail.bytes.items, tail.bytes.count, (off_t)(file.bytes.count + size - 4)), 0);
     AUTO(model) *model = NULL;
     struct error err = {0};
     char last[4];

@@ -24,7 +24,8 @@ Test(onnx_graph, keeps_declarations_attributes_and_metadata) {
 
     const struct node *nodes = model->graph->nodes;
     cr_assert_str_eq(nodes[0].name, "t");
-    cr_assert(nodes[0].opset == 2 && nodes[0].inputs[1] == NO_SYMBOL && nodes[0].outputs[0] == NO_SYMBOL);
+    cr_assert(nodes[0].opset == 2 && nodes[0].inputs[1] == NO_SYMBOL &&
+              nodes[0].outputs[0] == NO_SYMBOL);
     cr_assert_eq(node_attribute(&nodes[0], "alpha")->floats[0], 0.5F);
     cr_assert_eq(node_attribute(&nodes[0], "pads")->ints[1], -2);
     cr_assert_str_eq(node_attribute(&nodes[0], "modes")->strings[1], "bc");
