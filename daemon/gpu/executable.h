@@ -3,9 +3,8 @@
  *
  *     gpu_instance_bind -> gpu_submit -> gpu_instance_wait until true -> gpu_instance_finish
  *
- * An executable may be shared between threads; an instance belongs to one at a time, and so do the
- * instances of one gpu_submit() until their jobs have ended. Once an instance has seen a job's
- * buffers and offsets, such a job allocates and records nothing. */
+ * An executable may be shared between threads; an instance belongs to one at a time. Once an
+ * instance has seen a job's buffers and offsets, such a job allocates and records nothing. */
 #pragma once
 
 #include "gpu/buffer.h"
@@ -47,8 +46,8 @@ DEFINE_AUTO(gpu_instance)
 uint64_t gpu_instance_bytes(const struct gpu_instance *instance);
 
 /* Where a job's dense tensor lies: in `buffer` at any offset, or with no buffer at `data`. Its size
- * is that of the plan's port. Offsets that are multiples of STORAGE_ALIGNMENT cost no copy, given
- * room to round the size up to 4. An empty tensor needs neither buffer nor data. */
+ * is that of the plan's port. Offsets that are multiples of STORAGE_ALIGNMENT cost no copy.
+ * An empty tensor needs neither buffer nor data. */
 struct gpu_tensor {
     struct gpu_buffer *buffer;
     uint64_t offset;

@@ -37,7 +37,7 @@ struct gpu_config {
     bool no_host_import; /* stage all host memory */
     bool no_timestamps;  /* jobs report a GPU time of 0 */
     bool validate;       /* the validation layer, with synchronisation checks; it must be there */
-    bool poison;         /* new instances start with their arenas full of NaNs */
+    bool poison;         /* new arenas and staged outputs start full of NaNs */
 };
 
 struct gpu_device {
@@ -75,7 +75,7 @@ const struct caps *gpu_caps(const struct gpu *gpu);
 bool gpu_imports_host_memory(const struct gpu *gpu);
 
 bool gpu_is_lost(const struct gpu *gpu);
-/* Treats the device as lost from now on: for a job that never ends, and for tests. */
+/* Treats the device as lost from now on. Work that is on it is still waited for. */
 void gpu_abandon(struct gpu *gpu);
 
 /* Writes the pipeline cache if pipelines were compiled since it was last written. Blocks. */
@@ -103,7 +103,7 @@ enum gpu_pool {
     GPU_POOL_DESCRIPTORS, /* counts descriptor pools */
     GPU_POOL_COMMANDS,    /* command pools */
     GPU_POOL_FENCES,
-    GPU_POOL_QUERIES,       /* query pools */
+    GPU_POOL_QUERIES,       /* pairs of timestamps */
     GPU_POOL_DEVICE_MEMORY, /* this and the next three count blocks */
     GPU_POOL_PARAMETER_MEMORY,
     GPU_POOL_UPLOAD_MEMORY,

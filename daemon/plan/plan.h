@@ -113,6 +113,10 @@ struct port {
     struct shape shape;
 };
 
+static inline uint64_t plan_port_bytes(const struct port *port) {
+    return (uint64_t)shape_count(&port->shape) * dtype_size(port->dtype);
+}
+
 struct plan {
     struct arena *memory; /* holds the plan and what it points to */
 

@@ -1,8 +1,8 @@
 /* Running plans in tests. The environment picks the set-up:
  *
- *     VK_ICD_FILENAMES, VK_LAYER_PATH   the driver and the layers, as for any Vulkan program
- *     VKINFER_TEST_DEVICE=N|NAME|UUID   the device
+ *     VK_ICD_FILENAMES                  the driver, as for any Vulkan program
  *     VKINFER_TEST_VALIDATE=1           the validation layer, with synchronisation checks
+ *     VKINFER_TEST_DEVICE=N|NAME|UUID   the device
  *     VKINFER_TEST_FLOOR=1              no optional features, and the least limits
  */
 #pragma once

@@ -1,0 +1,204 @@
+/* Connects a job's tensors to an instance, and caches the commands for each way they have lain. */
+#include <string.h>
+
+#include "gpu/instance.h"
+
+static int prepare_route(struct gpu_instance *instance, size_t index, struct error *err) {
+    struct instance_port *port = &instance->ports[index];
+    uint64_t route = instance->placements[index].route;
+    bool is_input = index < instance->plan->inputs.count;
+
+    if (route == ROUTE_BOUNCED && !port->bounce)
+        return gpu_buffer_new(instance->gpu, GPU_MEMORY_DEVICE, GPU_USE_STAGING, port->bytes,
+                              &port->bounce, err);
+    if (route != ROUTE_STAGED)
+        return 0;
+    if (!port->staging &&
+        gpu_buffer_new(instance->gpu, is_input ? GPU_MEMORY_UPLOAD : GPU_MEMORY_READBACK,
+                       GPU_USE_STAGING, port->bytes, &port->staging, err) < 0)
+        return -1;
+    if (is_input)
+        memcpy(port->staging->data, port->data, port->bytes);
+    else if (instance->gpu->config.poison)
+        memset(port->staging->data, UINT8_MAX, port->bytes);
+    return 0;
+}
+
+static int place(struct gpu_instance *instance, size_t index, const struct gpu_tensor *tensor,
+                 struct error *err) {
+    struct instance_port *port = &instance->ports[index];
+    struct placement *placement = &instance->placements[index];
+    struct gpu_buffer *buffer = tensor->buffer;
+
+    *placement = (struct placement){ROUTE_NONE};
+    if (port->bytes == 0)
+        return 0;
+    if (!buffer && !tensor->data)
+        return error_set(err, ERROR_INVALID_ARGUMENT, "it has no memory");
+    if (buffer && buffer->gpu != instance->gpu)
+        return error_set(err, ERROR_DEVICE_LOST, "its buffer was lost with the GPU");
+    if (buffer && buffer_check_range(buffer, tensor->offset, port->bytes, err) < 0)
+        return -1;
+
+    port->buffer = buffer ? gpu_buffer_ref(buffer) : NULL;
+    if (!buffer || !buffer->handle) {
+        placement->route = ROUTE_STAGED;
+        port->data = buffer ? (char *)buffer->data + tensor->offset : tensor->data;
+    } else {
+        bool aligned = tensor->offset % instance->gpu->storage_alignment == 0;
+        *placement =
+            (struct placement){aligned ? ROUTE_DIRECT : ROUTE_BOUNCED, buffer->id, tensor->offset};
+    }
+    return prepare_route(instance, index, err);
+}
+
+static int place_all(struct gpu_instance *instance, const struct gpu_job *job, struct error *err) {
+    size_t input_count = instance->plan->inputs.count;
+
+    for (size_t i = 0; i < input_count; i++)
+        if (place(instance, i, &job->inputs[i], err) < 0)
+            return error_wrap(err, "input %zu", i);
+    for (size_t i = 0; i < instance->plan->outputs.count; i++)
+        if (place(instance, input_count + i, &job->outputs[i], err) < 0)
+            return error_wrap(err, "output %zu", i);
+    return 0;
+}
+
+static int write_sets(struct gpu_instance *instance, struct range range, VkDescriptorSet *sets,
+                      struct error *err) {
+    for (size_t i = range.first; i < range.end; i++, sets++) {
+        if (!*sets && descriptor_pile_take(&instance->descriptors, instance->gpu, sets, err) < 0)
+            return -1;
+        write_set(instance, i, *sets);
+    }
+    return 0;
+}
+
+static int record_binding(struct gpu_instance *instance, struct binding *binding,
+                          struct error *err) {
+    const struct gpu_executable *executable = instance->executable;
+    struct command_pool *pool = instance->commands;
+
+    if (commands_begin(pool, &binding->head, err) < 0)
+        return -1;
+    VkCommandBuffer commands = binding->head;
+    if (instance->timer)
+        timer_start(instance->timer, commands);
+    record_prologue(instance, commands);
+    record_dispatches(instance, binding, executable->head, commands);
+
+    if (executable->pieces.count == 0) {
+        record_dispatches(instance, binding, executable->body, commands);
+    } else {
+        if (commands_end(pool, commands, err) < 0 || commands_begin(pool, &binding->tail, err) < 0)
+            return -1;
+        commands = binding->tail;
+    }
+
+    record_dispatches(instance, binding, executable->tail, commands);
+    record_epilogue(instance, commands);
+    if (instance->timer)
+        timer_mark(instance->timer, commands, 1);
+    return commands_end(pool, commands, err);
+}
+
+static int remake_binding(struct gpu_instance *instance, struct binding *binding,
+                          struct error *err) {
+    const struct plan *plan = instance->plan;
+
+    binding->last_use = 0;
+    if (!binding->placements)
+        binding->placements = calloc(instance->port_count + 1, sizeof *binding->placements);
+    if (!binding->sets)
+        binding->sets = calloc(plan->head_count + plan->tail_count + 1, sizeof(VkDescriptorSet));
+    if (!binding->placements || !binding->sets)
+        return error_no_memory(err);
+    memcpy(binding->placements, instance->placements,
+           instance->port_count * sizeof *binding->placements);
+    if (write_sets(instance, instance->executable->head, binding->sets, err) < 0 ||
+        write_sets(instance, instance->executable->tail, binding->sets + plan->head_count, err) < 0)
+        return -1;
+    return record_binding(instance, binding, err);
+}
+
+static int find_binding(struct gpu_instance *instance, struct binding **ret, struct error *err) {
+    struct binding *oldest = instance->bindings;
+
+    for (struct binding *each = oldest; each < instance->bindings + BINDINGS_MAX; each++) {
+        if (each->last_use > 0 && memcmp(each->placements, instance->placements,
+                                         instance->port_count * sizeof *each->placements) == 0) {
+            *ret = each;
+            return 0;
+        }
+        if (each->last_use < oldest->last_use)
+            oldest = each;
+    }
+    if (remake_binding(instance, oldest, err) < 0)
+        return -1;
+    *ret = oldest;
+    return 0;
+}
+
+static struct status_cell *cell_at(const struct gpu_instance *instance, uint64_t offset) {
+    return (struct status_cell *)((char *)instance->status->data + offset);
+}
+
+/* SplitMix64, so that every cell draws from a stream of its own. */
+static uint32_t next_seed(uint64_t *state) {
+    uint64_t mixed = *state += UINT64_C(0x9e3779b97f4a7c15);
+
+    mixed = (mixed ^ mixed >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    mixed = (mixed ^ mixed >> 27) * UINT64_C(0x94d049bb133111eb);
+    return (uint32_t)(mixed >> 32);
+}
+
+int gpu_instance_bind(struct gpu_instance *instance, const struct gpu_job *job, struct error *err) {
+    uint64_t seed = job->seed;
+
+    instance_unbind(instance);
+    if (gpu_check_alive(instance->gpu, err) < 0 || place_all(instance, job, err) < 0 ||
+        find_binding(instance, &instance->binding, err) < 0) {
+        instance_unbind(instance);
+        return -1;
+    }
+    instance->binding->last_use = ++instance->jobs;
+    for (uint64_t offset = 0; offset < instance->plan->status_bytes; offset += STORAGE_ALIGNMENT)
+        *cell_at(instance, offset) = (struct status_cell){.seed = next_seed(&seed)};
+    return 0;
+}
+
+static int check_faults(const struct gpu_instance *instance, struct error *err) {
+    const struct plan *plan = instance->plan;
+
+    ARRAY_FOREACH (dispatch, &plan->dispatches) {
+        if (dispatch->status == NO_STORAGE ||
+            !cell_at(instance, plan->storages.items[dispatch->status].offset)->fault)
+            continue;
+        return error_set(err, ERROR_BAD_DATA, "%s: %s", dispatch_label(dispatch),
+                         dispatch->fault ? dispatch->fault : "the data is not valid");
+    }
+    return 0;
+}
+
+int instance_collect(struct gpu_instance *instance, struct error *err) {
+    if (gpu_check_alive(instance->gpu, err) < 0 ||
+        (instance->status && check_faults(instance, err) < 0))
+        return -1;
+    for (size_t i = instance->plan->inputs.count; i < instance->port_count; i++) {
+        const struct instance_port *port = &instance->ports[i];
+        if (instance->placements[i].route == ROUTE_STAGED)
+            memcpy(port->data, port->staging->data, port->bytes);
+    }
+    return 0;
+}
+
+void instance_unbind(struct gpu_instance *instance) {
+    for (int i = 0; i < PIECES_IN_FLIGHT; i++)
+        submission_free(TAKE(instance->in_flight[i]));
+    for (size_t i = 0; i < instance->port_count; i++)
+        gpu_buffer_free(TAKE(instance->ports[i].buffer));
+    instance->binding = NULL;
+    instance->queue = NULL;
+    instance->pieces_submitted = 0;
+    instance->failure.code = ERROR_NONE;
+}

@@ -1,0 +1,198 @@
+#include "gpu/context.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "gpu/command_pool.h"
+#include "gpu/descriptor_pool.h"
+#include "gpu/memory_pool.h"
+#include "gpu/pipeline_cache.h"
+#include "gpu/pipeline_registry.h"
+#include "gpu/query_pool.h"
+#include "gpu/submission.h"
+
+#define OR_DEFAULT(value, default_value) ((value) ? (value) : (default_value))
+
+static struct gpu_config with_defaults(const struct gpu_config *given) {
+    struct gpu_config config = *given;
+
+    config.device = NULL;
+    config.cache_directory = NULL;
+    config.queues = OR_DEFAULT(config.queues, 4);
+    config.idle_pipelines = OR_DEFAULT(config.idle_pipelines, 1024);
+    config.submission_us = OR_DEFAULT(config.submission_us, 4000);
+    config.short_plan = OR_DEFAULT(config.short_plan, 256);
+    config.cached_bytes = OR_DEFAULT(config.cached_bytes, 256 * MIB);
+    config.staging_bytes = OR_DEFAULT(config.staging_bytes, 8 * MIB);
+    config.pipeline_cache_bytes = OR_DEFAULT(config.pipeline_cache_bytes, 256 * MIB);
+    return config;
+}
+
+/* With other features the same device runs other kernels, so their timings do not carry over. */
+static void add_features_to_identity(struct gpu *gpu) {
+    char *identity = gpu->description.identity;
+    size_t length = strlen(identity);
+
+    snprintf(identity + length, GPU_TEXT_MAX - length, "-%02x", gpu->caps.features);
+}
+
+static int open_context(struct gpu *gpu, const struct gpu_config *config, struct error *err) {
+    struct physical physical;
+
+    if (loader_open(&gpu->loader, config->validate, err) < 0 ||
+        physical_select(gpu->loader.instance, config, &physical, &gpu->description, err) < 0)
+        return -1;
+    if (device_create(gpu, &physical, err) < 0)
+        return error_wrap(err, "%s", gpu->description.name);
+    add_features_to_identity(gpu);
+
+    command_pools_init(gpu);
+    fences_init(gpu);
+    timers_init(gpu);
+    if (descriptor_pools_init(gpu, err) < 0 || memory_pools_new(gpu, &gpu->memory, err) < 0 ||
+        pipeline_registry_new(gpu, &gpu->pipelines, err) < 0)
+        return -1;
+    return pipeline_cache_new(gpu, &physical, config->cache_directory, &gpu->pipeline_cache, err);
+}
+
+int gpu_new(const struct gpu_config *config, struct gpu **ret, struct error *err) {
+    AUTO(gpu) *gpu = calloc(1, sizeof *gpu);
+
+    if (!gpu)
+        return error_no_memory(err);
+    gpu->references = 1;
+    gpu->config = with_defaults(config);
+    if (open_context(gpu, config, err) < 0)
+        return -1;
+    *ret = TAKE(gpu);
+    return 0;
+}
+
+void gpu_free(struct gpu *gpu) {
+    struct error err;
+
+    if (!gpu)
+        return;
+    if (gpu->pipeline_cache && gpu_save_pipelines(gpu, &err) < 0)
+        log_warning("the pipeline cache was not saved: %s", err.text);
+    gpu_unref(gpu);
+}
+
+struct gpu *gpu_ref(struct gpu *gpu) {
+    gpu->references++;
+    return gpu;
+}
+
+/* Whatever submits work holds a reference until it is done, so the device is idle by the last. */
+void gpu_unref(struct gpu *gpu) {
+    if (--gpu->references > 0)
+        return;
+    if (gpu->device) {
+        pipeline_registry_free(gpu->pipelines);
+        pipeline_cache_free(gpu->pipeline_cache);
+        recycler_drain(&gpu->command_pools, gpu);
+        recycler_drain(&gpu->fences, gpu);
+        recycler_drain(&gpu->timers, gpu);
+        descriptor_pools_destroy(gpu);
+        memory_pools_free(gpu->memory);
+        vkDestroyDevice(gpu->device, NULL);
+    }
+    loader_close(&gpu->loader);
+    free(gpu);
+}
+
+const struct gpu_device *gpu_device(const struct gpu *gpu) {
+    return &gpu->description;
+}
+
+const struct caps *gpu_caps(const struct gpu *gpu) {
+    return &gpu->caps;
+}
+
+bool gpu_imports_host_memory(const struct gpu *gpu) {
+    return gpu->get_host_pointer_properties;
+}
+
+bool gpu_is_lost(const struct gpu *gpu) {
+    return gpu->lost;
+}
+
+void gpu_abandon(struct gpu *gpu) {
+    gpu->lost = true;
+}
+
+int gpu_check_alive(const struct gpu *gpu, struct error *err) {
+    return gpu->lost ? error_set(err, ERROR_DEVICE_LOST, "the GPU was lost; try again") : 0;
+}
+
+void vk_report(struct gpu *gpu, VkResult result, const char *action, struct error *err) {
+    switch (result) {
+    case VK_ERROR_DEVICE_LOST:
+        if (gpu)
+            gpu_abandon(gpu);
+        error_format(err, ERROR_DEVICE_LOST, "cannot %s: the GPU was lost; try again", action);
+        break;
+    case VK_ERROR_OUT_OF_HOST_MEMORY:
+        error_format(err, ERROR_NO_MEMORY, "cannot %s: out of host memory", action);
+        break;
+    case VK_ERROR_OUT_OF_DEVICE_MEMORY:
+    case VK_ERROR_OUT_OF_POOL_MEMORY:
+    case VK_ERROR_MEMORY_MAP_FAILED:
+    case VK_ERROR_TOO_MANY_OBJECTS:
+        error_format(err, ERROR_NO_DEVICE_MEMORY, "cannot %s: out of device memory", action);
+        break;
+    default:
+        error_format(err, gpu && gpu->device ? ERROR_INTERNAL : ERROR_NO_DEVICE,
+                     "cannot %s: the driver failed with VkResult %d", action, result);
+    }
+}
+
+void gpu_trim(struct gpu *gpu, enum gpu_trim level) {
+    memory_pools_trim(gpu->memory);
+    recycler_drain(&gpu->descriptor_pools, gpu);
+    recycler_drain(&gpu->command_pools, gpu);
+    if (level == GPU_TRIM_EVERYTHING)
+        pipeline_registry_trim(gpu->pipelines, 0);
+}
+
+const char *gpu_use_name(enum gpu_use use) {
+    static const char *const names[GPU_USES] = {
+        [GPU_USE_WEIGHTS] = "weights",       [GPU_USE_ACTIVATIONS] = "activations",
+        [GPU_USE_PARAMETERS] = "parameters", [GPU_USE_STAGING] = "staging",
+        [GPU_USE_CLIENTS] = "clients",       [GPU_USE_TUNING] = "tuning",
+    };
+    return names[use];
+}
+
+const char *gpu_pool_name(enum gpu_pool pool) {
+    static const char *const names[GPU_POOLS] = {
+        [GPU_POOL_DESCRIPTORS] = "descriptors",
+        [GPU_POOL_COMMANDS] = "commands",
+        [GPU_POOL_FENCES] = "fences",
+        [GPU_POOL_QUERIES] = "queries",
+        [GPU_POOL_DEVICE_MEMORY] = "device_memory",
+        [GPU_POOL_PARAMETER_MEMORY] = "parameter_memory",
+        [GPU_POOL_UPLOAD_MEMORY] = "upload_memory",
+        [GPU_POOL_READBACK_MEMORY] = "readback_memory",
+        [GPU_POOL_PIPELINES] = "pipelines",
+    };
+    return names[pool];
+}
+
+void gpu_stats(struct gpu *gpu, struct gpu_stats *ret) {
+    *ret = (struct gpu_stats){
+        .imported_bytes = gpu->imported_bytes,
+        .pools[GPU_POOL_DESCRIPTORS] = recycler_stats(&gpu->descriptor_pools),
+        .pools[GPU_POOL_COMMANDS] = recycler_stats(&gpu->command_pools),
+        .pools[GPU_POOL_FENCES] = recycler_stats(&gpu->fences),
+        .pools[GPU_POOL_QUERIES] = recycler_stats(&gpu->timers),
+        .pipeline_cache_loaded_bytes = pipeline_cache_loaded_bytes(gpu->pipeline_cache),
+        .submissions = gpu->submissions,
+        .recordings = gpu->recordings,
+    };
+    for (int use = 0; use < GPU_USES; use++)
+        ret->used_bytes[use] = gpu->used_bytes[use];
+    memory_pools_stats(gpu->memory, ret);
+    pipeline_registry_stats(gpu->pipelines, ret);
+}

@@ -1,0 +1,80 @@
+/* The inside of the context. Only gpu/ includes this. */
+#pragma once
+
+#include <stdatomic.h>
+#include <vulkan/vulkan.h>
+
+#include "base/lock.h"
+#include "gpu/buffer.h"
+#include "gpu/loader.h"
+#include "gpu/recycler.h"
+
+enum {
+    QUEUES_MAX = 8
+};
+
+struct queue {
+    VkQueue handle;
+    pthread_mutex_t lock;
+    atomic_uint pending; /* submissions whose fences are still held */
+};
+
+struct gpu {
+    atomic_uint references;
+    atomic_bool lost;
+    struct gpu_config config; /* with the defaults filled in, and without the strings */
+    struct gpu_device description;
+    struct caps caps;
+
+    struct loader loader;
+    VkPhysicalDevice physical;
+    VkDevice device;
+
+    uint32_t queue_family, queue_count;
+    struct queue queues[QUEUES_MAX];
+
+    uint32_t timestamp_bits; /* 0: the queues have no clock */
+    double ns_per_tick;
+    uint64_t storage_alignment, import_alignment;
+    bool pins_subgroups, has_memory_budget;
+    /* NULL where the device lacks them. */
+    PFN_vkGetMemoryHostPointerPropertiesEXT get_host_pointer_properties;
+    PFN_vkResetQueryPoolEXT reset_queries;
+
+    /* Every pipeline has the same layout. */
+    VkDescriptorSetLayout set_layout;
+    VkPipelineLayout pipeline_layout;
+    VkDescriptorUpdateTemplate set_template;
+
+    struct recycler descriptor_pools, command_pools, fences, timers;
+    struct memory_pools *memory;
+    struct pipeline_cache *pipeline_cache;
+    struct pipeline_registry *pipelines;
+
+    _Atomic uint64_t used_bytes[GPU_USES], imported_bytes;
+    _Atomic uint64_t buffers_made, submissions, recordings;
+};
+
+struct gpu *gpu_ref(struct gpu *gpu);
+void gpu_unref(struct gpu *gpu);
+
+/* Fails once the device is lost. */
+int gpu_check_alive(const struct gpu *gpu, struct error *err);
+
+/* 0 for VK_SUCCESS. Otherwise the error says "cannot `action`", and a lost device is noted. `gpu`
+ * may be NULL. */
+#define VK_CHECK(gpu, result, action, err)                                                  \
+    ({                                                                                      \
+        VkResult result_ = (result);                                                        \
+        result_ == VK_SUCCESS ? 0 : (vk_report(gpu, result_, action, err), error_result()); \
+    })
+void vk_report(struct gpu *gpu, VkResult result, const char *action, struct error *err);
+
+/* Puts a structure at the front of the chain that hangs from `head`. */
+static inline void vk_chain(void *head, void *structure) {
+    VkBaseOutStructure *first = head;
+    VkBaseOutStructure *second = structure;
+
+    second->pNext = first->pNext;
+    first->pNext = second;
+}

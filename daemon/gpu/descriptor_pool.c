@@ -1,0 +1,152 @@
+#include "gpu/descriptor_pool.h"
+
+#include <utlist.h>
+
+struct descriptor_pool {
+    struct recyclable link;
+    VkDescriptorPool handle;
+};
+
+static int grow(struct gpu *gpu, struct error *err) {
+    static const VkDescriptorPoolSize sizes[] = {
+        {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, SETS_PER_POOL * SLOTS},
+        {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, SETS_PER_POOL},
+    };
+    VkDescriptorPoolCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
+        .maxSets = SETS_PER_POOL,
+        .poolSizeCount = COUNT_OF(sizes),
+        .pPoolSizes = sizes,
+    };
+    AUTO_FREE struct descriptor_pool *pool = calloc(1, sizeof *pool);
+
+    if (!pool)
+        return error_no_memory(err);
+    if (VK_CHECK(gpu, vkCreateDescriptorPool(gpu->device, &info, NULL, &pool->handle),
+                 "create a descriptor pool", err) < 0)
+        return -1;
+    recycler_add(&gpu->descriptor_pools, &TAKE(pool)->link);
+    return 0;
+}
+
+static void destroy(struct gpu *gpu, struct recyclable *object) {
+    struct descriptor_pool *pool = CONTAINER_OF(object, struct descriptor_pool, link);
+
+    vkDestroyDescriptorPool(gpu->device, pool->handle, NULL);
+    free(pool);
+}
+
+static VkDescriptorType binding_type(uint32_t binding) {
+    return binding < SLOTS ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER;
+}
+
+static int create_layouts(struct gpu *gpu, struct error *err) {
+    VkDescriptorSetLayoutBinding bindings[SLOTS + 1];
+    VkDescriptorSetLayoutCreateInfo set = {
+        .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+        .bindingCount = COUNT_OF(bindings),
+        .pBindings = bindings,
+    };
+    VkPipelineLayoutCreateInfo pipeline = {
+        .sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+        .setLayoutCount = 1,
+        .pSetLayouts = &gpu->set_layout,
+    };
+
+    for (uint32_t i = 0; i < COUNT_OF(bindings); i++)
+        bindings[i] =
+            (VkDescriptorSetLayoutBinding){i, binding_type(i), 1, VK_SHADER_STAGE_COMPUTE_BIT};
+    if (VK_CHECK(gpu, vkCreateDescriptorSetLayout(gpu->device, &set, NULL, &gpu->set_layout),
+                 "create the descriptor layout", err) < 0)
+        return -1;
+    return VK_CHECK(gpu,
+                    vkCreatePipelineLayout(gpu->device, &pipeline, NULL, &gpu->pipeline_layout),
+                    "create the pipeline layout", err);
+}
+
+/* Writes a whole set from a `struct set_contents`. */
+static int create_template(struct gpu *gpu, struct error *err) {
+    VkDescriptorUpdateTemplateEntry entries[SLOTS + 1];
+    VkDescriptorUpdateTemplateCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_UPDATE_TEMPLATE_CREATE_INFO,
+        .descriptorUpdateEntryCount = COUNT_OF(entries),
+        .pDescriptorUpdateEntries = entries,
+        .templateType = VK_DESCRIPTOR_UPDATE_TEMPLATE_TYPE_DESCRIPTOR_SET,
+        .descriptorSetLayout = gpu->set_layout,
+    };
+
+    for (uint32_t i = 0; i < COUNT_OF(entries); i++)
+        entries[i] = (VkDescriptorUpdateTemplateEntry){
+            .dstBinding = i,
+            .descriptorCount = 1,
+            .descriptorType = binding_type(i),
+            .offset = i * sizeof(VkDescriptorBufferInfo),
+            .stride = sizeof(VkDescriptorBufferInfo),
+        };
+    return VK_CHECK(gpu,
+                    vkCreateDescriptorUpdateTemplate(gpu->device, &info, NULL, &gpu->set_template),
+                    "create the descriptor template", err);
+}
+
+int descriptor_pools_init(struct gpu *gpu, struct error *err) {
+    gpu->descriptor_pools =
+        (struct recycler){.lock = PTHREAD_MUTEX_INITIALIZER, .grow = grow, .destroy = destroy};
+    if (create_layouts(gpu, err) < 0)
+        return -1;
+    return create_template(gpu, err);
+}
+
+void descriptor_pools_destroy(struct gpu *gpu) {
+    recycler_drain(&gpu->descriptor_pools, gpu);
+    if (gpu->set_template)
+        vkDestroyDescriptorUpdateTemplate(gpu->device, gpu->set_template, NULL);
+    vkDestroyPipelineLayout(gpu->device, gpu->pipeline_layout, NULL);
+    vkDestroyDescriptorSetLayout(gpu->device, gpu->set_layout, NULL);
+}
+
+static int fill_batch(struct descriptor_pile *pile, struct gpu *gpu, struct error *err) {
+    VkDescriptorSetLayout layouts[SETS_PER_BATCH];
+
+    if (pile->left_in_pool == 0) {
+        struct recyclable *pool = recycler_borrow(&gpu->descriptor_pools, gpu, err);
+        if (!pool)
+            return -1;
+        LL_PREPEND(pile->pools, pool);
+        pile->left_in_pool = SETS_PER_POOL;
+    }
+
+    VkDescriptorSetAllocateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
+        .descriptorPool = CONTAINER_OF(pile->pools, struct descriptor_pool, link)->handle,
+        .descriptorSetCount = SETS_PER_BATCH,
+        .pSetLayouts = layouts,
+    };
+    for (int i = 0; i < SETS_PER_BATCH; i++)
+        layouts[i] = gpu->set_layout;
+    if (VK_CHECK(gpu, vkAllocateDescriptorSets(gpu->device, &info, pile->batch),
+                 "allocate descriptor sets", err) < 0)
+        return -1;
+    pile->left_in_pool -= SETS_PER_BATCH;
+    pile->left_in_batch = SETS_PER_BATCH;
+    return 0;
+}
+
+int descriptor_pile_take(struct descriptor_pile *pile, struct gpu *gpu, VkDescriptorSet *ret,
+                         struct error *err) {
+    if (pile->left_in_batch == 0 && fill_batch(pile, gpu, err) < 0)
+        return -1;
+    *ret = pile->batch[--pile->left_in_batch];
+    return 0;
+}
+
+void descriptor_pile_release(struct descriptor_pile *pile, struct gpu *gpu) {
+    struct recyclable *link;
+    struct recyclable *next;
+
+    LL_FOREACH_SAFE (pile->pools, link, next) {
+        struct descriptor_pool *pool = CONTAINER_OF(link, struct descriptor_pool, link);
+        vkResetDescriptorPool(gpu->device, pool->handle, 0);
+        recycler_return(&gpu->descriptor_pools, link);
+    }
+    *pile = (struct descriptor_pile){0};
+}

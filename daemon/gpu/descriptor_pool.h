@@ -1,0 +1,33 @@
+/* Descriptor sets, all of the one layout that pipelines share. */
+#pragma once
+
+#include "gpu/context.h"
+#include "shaders/include/abi.h"
+
+enum {
+    SETS_PER_BATCH = 16,
+    SETS_PER_POOL = 4 * SETS_PER_BATCH
+};
+
+/* What a set binds. */
+struct set_contents {
+    VkDescriptorBufferInfo slots[SLOTS];
+    VkDescriptorBufferInfo parameters;
+};
+
+/* The sets of one owner, from pools that it borrows. A zeroed pile is empty. One thread at a time.
+ */
+struct descriptor_pile {
+    struct recyclable *pools; /* the one being filled comes first */
+    uint32_t left_in_pool, left_in_batch;
+    VkDescriptorSet batch[SETS_PER_BATCH];
+};
+
+/* Also makes the context's layouts. */
+int descriptor_pools_init(struct gpu *gpu, struct error *err);
+void descriptor_pools_destroy(struct gpu *gpu);
+
+int descriptor_pile_take(struct descriptor_pile *pile, struct gpu *gpu, VkDescriptorSet *ret,
+                         struct error *err);
+/* Ends all the pile's sets at once, and hands its pools back. */
+void descriptor_pile_release(struct descriptor_pile *pile, struct gpu *gpu);

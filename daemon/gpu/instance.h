@@ -1,0 +1,127 @@
+/* The inside of executables and their instances. Only gpu/ includes this. */
+#pragma once
+
+#include "gpu/buffer_private.h"
+#include "gpu/command_pool.h"
+#include "gpu/descriptor_pool.h"
+#include "gpu/executable.h"
+#include "gpu/pipeline_registry.h"
+#include "gpu/query_pool.h"
+#include "gpu/submission.h"
+
+enum {
+    BINDINGS_MAX = 16,
+    FILLERS = 64,
+    PIECE_DISPATCHES_MAX = 1024,
+    /* One runs and one waits, so the GPU never idles and an urgent job waits for two at most. */
+    PIECES_IN_FLIGHT = 2,
+};
+
+/* Of a plan's dispatches. */
+struct range {
+    size_t first, end;
+};
+
+struct gpu_executable {
+    struct gpu *gpu;
+    atomic_uint references;
+    const struct plan *plan;
+    pipeline_id *pipelines; /* by dispatch */
+    struct gpu_buffer **weights;
+    uint64_t estimate_ns;
+
+    struct range head, body, tail;
+    /* The body's submissions. A short plan has none: each binding records it whole, since every
+     * further command buffer adds to a job's latency. */
+    ARRAY(struct range) pieces;
+};
+
+/* How shaders reach one of a job's tensors. */
+enum route {
+    ROUTE_NONE,    /* it is empty */
+    ROUTE_DIRECT,  /* in place */
+    ROUTE_STAGED,  /* through mapped memory, copied by the host */
+    ROUTE_BOUNCED, /* through device memory, copied by the GPU */
+};
+
+/* All that the recorded commands assume about a tensor. Compared with memcmp. */
+struct placement {
+    uint64_t route, buffer_id, offset;
+};
+
+/* An input or an output. */
+struct instance_port {
+    uint64_t bytes;
+    struct gpu_buffer *staging, *bounce; /* made when first needed */
+
+    /* Of the bound job. */
+    struct gpu_buffer *buffer; /* referenced */
+    void *data;                /* when staged */
+};
+
+/* The commands for one placement of all tensors. It holds no buffer: once one is freed, its id
+ * never comes again. */
+struct binding {
+    struct placement *placements;
+    VkDescriptorSet *sets;      /* of the head's dispatches, then the tail's */
+    VkCommandBuffer head, tail; /* a short plan is all in `head` */
+    uint64_t last_use;          /* 0: it matches nothing */
+};
+
+struct gpu_instance {
+    struct gpu *gpu;
+    struct gpu_executable *executable;
+    const struct plan *plan;
+
+    struct gpu_buffer *arena, *status;
+    struct gpu_buffer *state; /* the literals, the counters, and what unused slots are bound to */
+    uint64_t counters_offset, filler_offset;
+
+    struct descriptor_pile descriptors;
+    struct command_pool *commands;
+    struct timer *timer; /* NULL: jobs are not timed */
+    VkDescriptorSet *body_sets;
+    VkCommandBuffer *pieces;
+    VkCommandBuffer setup; /* fills `state`, in front of the first job */
+    bool set_up;
+    VkCommandBuffer scratch; /* for measuring */
+
+    size_t port_count; /* the inputs, then the outputs */
+    struct instance_port *ports;
+    struct placement *placements; /* of the bound job */
+    struct binding bindings[BINDINGS_MAX];
+    uint64_t jobs;
+
+    /* The job. */
+    struct binding *binding; /* NULL: there is none */
+    struct queue *queue;
+    size_t pieces_submitted;
+    struct submission *in_flight[PIECES_IN_FLIGHT]; /* the oldest first */
+    struct error failure;                           /* to submit a later piece */
+};
+
+static inline const char *dispatch_label(const struct dispatch *dispatch) {
+    return dispatch->label ? dispatch->label : "a dispatch";
+}
+
+/* executable.c */
+/* The longest run from `first` that fits in one submission; never empty, unless `first` is `end`.
+ */
+struct range executable_next_piece(const struct gpu_executable *executable, size_t first,
+                                   size_t end);
+
+/* record.c. The tensors are those of the bound job. */
+void write_set(const struct gpu_instance *instance, size_t dispatch, VkDescriptorSet set);
+int record_setup(struct gpu_instance *instance, struct error *err);
+/* `binding` may be NULL for a range within the body. */
+void record_dispatches(const struct gpu_instance *instance, const struct binding *binding,
+                       struct range range, VkCommandBuffer commands);
+/* What comes before a job's first dispatch, and after its last. */
+void record_prologue(const struct gpu_instance *instance, VkCommandBuffer commands);
+void record_epilogue(const struct gpu_instance *instance, VkCommandBuffer commands);
+
+/* binding.c */
+/* Checks for faults and copies the staged outputs, once the GPU has run the job. */
+int instance_collect(struct gpu_instance *instance, struct error *err);
+/* Waits for what is on the GPU, and lets go of the job. */
+void instance_unbind(struct gpu_instance *instance);

@@ -1,0 +1,131 @@
+/* Takes a bound job to the GPU and back. */
+#include "base/clock.h"
+#include "gpu/instance.h"
+
+enum {
+    /* The setup, the head, a piece and the tail. */
+    COMMANDS_PER_STEP = 4
+};
+
+/* Lists the command buffers of the job's next submission. */
+static size_t next_step(const struct gpu_instance *instance, VkCommandBuffer *commands) {
+    size_t pieces = instance->executable->pieces.count;
+    size_t piece = instance->pieces_submitted;
+    size_t count = 0;
+
+    if (!instance->set_up)
+        commands[count++] = instance->setup;
+    if (piece == 0)
+        commands[count++] = instance->binding->head;
+    if (piece < pieces)
+        commands[count++] = instance->pieces[piece];
+    if (piece + 1 == pieces)
+        commands[count++] = instance->binding->tail;
+    return count;
+}
+
+/* Submits later pieces while there is room. One queue keeps them in order. */
+static void feed(struct gpu_instance *instance) {
+    for (int i = 0; i < PIECES_IN_FLIGHT; i++) {
+        VkCommandBuffer commands[COMMANDS_PER_STEP];
+        if (instance->pieces_submitted >= instance->executable->pieces.count ||
+            instance->failure.code != ERROR_NONE)
+            return;
+        if (!instance->in_flight[i] &&
+            submit(instance->gpu, instance->queue, commands, next_step(instance, commands),
+                   &instance->in_flight[i], &instance->failure) == 0)
+            instance->pieces_submitted++;
+    }
+}
+
+static int start(struct gpu_instance *const *instances, size_t count, struct error *err) {
+    struct gpu *gpu = instances[0]->gpu;
+    struct queue *queue = queue_choose(gpu);
+    VkCommandBuffer commands[GPU_SUBMIT_MAX * COMMANDS_PER_STEP];
+    size_t command_count = 0;
+    struct submission *submission;
+
+    if (count > GPU_SUBMIT_MAX)
+        return error_set(err, ERROR_INTERNAL, "too many jobs for one submission");
+    for (size_t i = 0; i < count; i++) {
+        if (instances[i]->gpu != gpu)
+            return error_set(err, ERROR_DEVICE_LOST, "the GPU was lost; try again");
+        if (!instances[i]->binding || instances[i]->queue)
+            return error_set(err, ERROR_INTERNAL, "an instance has no job to start");
+        if (instances[i]->timer)
+            timer_rearm(instances[i]->timer);
+        command_count += next_step(instances[i], commands + command_count);
+    }
+    if (submit(gpu, queue, commands, command_count, &submission, err) < 0)
+        return -1;
+    for (size_t i = 0; i < count; i++) {
+        instances[i]->in_flight[0] = i == 0 ? submission : submission_ref(submission);
+        instances[i]->queue = queue;
+        instances[i]->set_up = true;
+        instances[i]->pieces_submitted = 1;
+        feed(instances[i]);
+    }
+    return 0;
+}
+
+int gpu_submit(struct gpu_instance *const *instances, size_t count, struct error *err) {
+    if (count == 0 || start(instances, count, err) == 0)
+        return 0;
+    for (size_t i = 0; i < count; i++)
+        instance_unbind(instances[i]);
+    return -1;
+}
+
+bool gpu_instance_wait(struct gpu_instance *instance, uint64_t timeout_ns) {
+    bool timed = timeout_ns > 0 && timeout_ns != GPU_WAIT_FOREVER;
+    uint64_t deadline = timed ? saturating_add(clock_ns(), timeout_ns) : 0;
+
+    while (instance->in_flight[0]) {
+        if (!submission_wait(instance->in_flight[0], timeout_ns))
+            return false;
+        submission_free(instance->in_flight[0]);
+        for (int i = 1; i < PIECES_IN_FLIGHT; i++)
+            instance->in_flight[i - 1] = instance->in_flight[i];
+        instance->in_flight[PIECES_IN_FLIGHT - 1] = NULL;
+        feed(instance);
+        if (timed) {
+            uint64_t now = clock_ns();
+            timeout_ns = deadline - MIN(now, deadline);
+        }
+    }
+    return true;
+}
+
+static int conclude(struct gpu_instance *instance, uint64_t *ret_gpu_ns, struct error *err) {
+    uint64_t gpu_ns = 0;
+
+    if (!instance->queue)
+        return error_set(err, ERROR_INTERNAL, "the instance has no running job");
+    while (!gpu_instance_wait(instance, GPU_WAIT_FOREVER))
+        continue;
+    if (instance->failure.code != ERROR_NONE) {
+        *err = instance->failure;
+        return -1;
+    }
+    if (gpu_check_alive(instance->gpu, err) < 0 ||
+        (instance->timer && timer_elapsed(instance->timer, &gpu_ns, err) < 0) ||
+        instance_collect(instance, err) < 0)
+        return -1;
+    if (ret_gpu_ns)
+        *ret_gpu_ns = gpu_ns;
+    return 0;
+}
+
+int gpu_instance_finish(struct gpu_instance *instance, uint64_t *ret_gpu_ns, struct error *err) {
+    int result = conclude(instance, ret_gpu_ns, err);
+
+    instance_unbind(instance);
+    return result;
+}
+
+int gpu_instance_run(struct gpu_instance *instance, const struct gpu_job *job, uint64_t *ret_gpu_ns,
+                     struct error *err) {
+    if (gpu_instance_bind(instance, job, err) < 0 || gpu_submit(&instance, 1, err) < 0)
+        return -1;
+    return gpu_instance_finish(instance, ret_gpu_ns, err);
+}

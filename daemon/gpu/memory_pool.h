@@ -1,0 +1,34 @@
+/* Device memory, taken from the driver in blocks and handed out in spans. Any thread. */
+#pragma once
+
+#include "gpu/context.h"
+
+/* Every buffer may be used in every way, so all need the same kind of memory. */
+#define BUFFER_USAGE                                                           \
+    (VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | \
+     VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT)
+
+struct span;
+
+struct allocation {
+    struct span *span;
+    VkDeviceMemory memory;
+    uint64_t offset;
+    void *data; /* NULL unless the pool's memory is mapped */
+};
+
+int memory_pools_new(struct gpu *gpu, struct memory_pools **ret, struct error *err);
+void memory_pools_free(struct memory_pools *pools);
+DEFINE_AUTO(memory_pools)
+
+int memory_allocate(struct memory_pools *pools, enum gpu_memory kind, uint64_t bytes,
+                    struct allocation *ret, struct error *err);
+/* The GPU must have passed its last use. */
+void memory_release(struct memory_pools *pools, const struct allocation *allocation);
+
+/* The best of the allowed memory types for that kind of buffer, or -1. */
+int memory_type_for(const struct memory_pools *pools, enum gpu_memory kind, uint32_t allowed_types);
+
+/* Gives the empty blocks back to the driver. */
+void memory_pools_trim(struct memory_pools *pools);
+void memory_pools_stats(struct memory_pools *pools, struct gpu_stats *stats);

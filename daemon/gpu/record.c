@@ -1,0 +1,150 @@
+/* Writes an instance's descriptor sets and commands. */
+#include "gpu/instance.h"
+
+enum {
+    UPDATE_BYTES_MAX = 65536, /* of one vkCmdUpdateBuffer() */
+};
+
+static VkDescriptorBufferInfo locate_tensor(const struct gpu_instance *instance, size_t index) {
+    const struct instance_port *port = &instance->ports[index];
+    const struct placement *placement = &instance->placements[index];
+
+    if (placement->route == ROUTE_DIRECT)
+        return (VkDescriptorBufferInfo){port->buffer->handle, placement->offset};
+    return (VkDescriptorBufferInfo){
+        (placement->route == ROUTE_STAGED ? port->staging : port->bounce)->handle};
+}
+
+/* Where the storage's space begins. */
+static VkDescriptorBufferInfo locate_space(const struct gpu_instance *instance,
+                                           const struct storage *storage) {
+    switch (storage->space) {
+    case SPACE_ARENA:
+        return (VkDescriptorBufferInfo){instance->arena->handle};
+    case SPACE_COUNTERS:
+        return (VkDescriptorBufferInfo){instance->state->handle, instance->counters_offset};
+    case SPACE_STATUS:
+        return (VkDescriptorBufferInfo){instance->status->handle};
+    case SPACE_WEIGHT:
+        return (VkDescriptorBufferInfo){instance->executable->weights[storage->index]->handle};
+    case SPACE_INPUT:
+        return locate_tensor(instance, storage->index);
+    case SPACE_OUTPUT:
+        return locate_tensor(instance, instance->plan->inputs.count + storage->index);
+    case SPACE_LITERALS:
+        break;
+    }
+    return (VkDescriptorBufferInfo){instance->state->handle};
+}
+
+/* Neighbouring dispatches get different fillers, or the validation layer would take their unused
+ * slots for a hazard. */
+static VkDescriptorBufferInfo locate_filler(const struct gpu_instance *instance, size_t dispatch) {
+    uint64_t offset = instance->filler_offset + dispatch % FILLERS * STORAGE_ALIGNMENT;
+
+    return (VkDescriptorBufferInfo){instance->state->handle, offset, STORAGE_ALIGNMENT};
+}
+
+void write_set(const struct gpu_instance *instance, size_t dispatch, VkDescriptorSet set) {
+    const struct plan *plan = instance->plan;
+    const storage_id *slots = plan->dispatches.items[dispatch].slots;
+    struct set_contents contents = {
+        .parameters = {instance->state->handle, plan->dispatches.items[dispatch].parameters,
+                       PARAMETER_BLOCK_BYTES},
+    };
+
+    for (int slot = 0; slot < SLOTS; slot++) {
+        VkDescriptorBufferInfo *info = &contents.slots[slot];
+        if (slots[slot] == NO_STORAGE || plan->storages.items[slots[slot]].bytes == 0) {
+            *info = locate_filler(instance, dispatch);
+            continue;
+        }
+        const struct storage *storage = &plan->storages.items[slots[slot]];
+        *info = locate_space(instance, storage);
+        info->offset += storage->offset;
+        info->range = storage->bytes;
+    }
+    vkUpdateDescriptorSetWithTemplate(instance->gpu->device, set, instance->gpu->set_template,
+                                      &contents);
+}
+
+/* The literals ride in the command buffer, so a new shape needs no staging and no round trip. */
+int record_setup(struct gpu_instance *instance, struct error *err) {
+    const struct plan *plan = instance->plan;
+    VkBuffer state = instance->state->handle;
+
+    if (commands_begin(instance->commands, &instance->setup, err) < 0)
+        return -1;
+    for (size_t done = 0; done < plan->literals.count; done += UPDATE_BYTES_MAX)
+        vkCmdUpdateBuffer(instance->setup, state, done,
+                          MIN(plan->literals.count - done, UPDATE_BYTES_MAX),
+                          plan->literals.items + done);
+    if (plan->counter_bytes > 0)
+        vkCmdFillBuffer(instance->setup, state, instance->counters_offset, plan->counter_bytes, 0);
+    if (instance->gpu->config.poison && instance->arena)
+        vkCmdFillBuffer(instance->setup, instance->arena->handle, 0, VK_WHOLE_SIZE, UINT32_MAX);
+    commands_barrier(instance->setup, ACCESS_BY_COPIES, ACCESS_BY_SHADERS);
+    return commands_end(instance->commands, instance->setup, err);
+}
+
+static VkDescriptorSet set_of(const struct gpu_instance *instance, const struct binding *binding,
+                              size_t dispatch) {
+    struct range body = instance->executable->body;
+
+    if (dispatch < body.first)
+        return binding->sets[dispatch];
+    if (dispatch < body.end)
+        return instance->body_sets[dispatch - body.first];
+    return binding->sets[body.first + (dispatch - body.end)];
+}
+
+void record_dispatches(const struct gpu_instance *instance, const struct binding *binding,
+                       struct range range, VkCommandBuffer commands) {
+    const struct gpu *gpu = instance->gpu;
+    const pipeline_id *pipelines = instance->executable->pipelines;
+
+    for (size_t i = range.first; i < range.end; i++) {
+        const struct dispatch *dispatch = &instance->plan->dispatches.items[i];
+        VkDescriptorSet set = set_of(instance, binding, i);
+
+        if (dispatch->barrier && i > 0)
+            commands_barrier(commands, ACCESS_BY_SHADERS, ACCESS_BY_SHADERS);
+        if (i == range.first || pipelines[i] != pipelines[i - 1])
+            vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
+                              pipeline_handle(gpu->pipelines, pipelines[i]));
+        vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, gpu->pipeline_layout, 0,
+                                1, &set, 0, NULL);
+        vkCmdDispatch(commands, dispatch->groups[0], dispatch->groups[1], dispatch->groups[2]);
+    }
+}
+
+void record_prologue(const struct gpu_instance *instance, VkCommandBuffer commands) {
+    bool copied = false;
+
+    for (size_t i = 0; i < instance->plan->inputs.count; i++) {
+        const struct instance_port *port = &instance->ports[i];
+        if (instance->placements[i].route != ROUTE_BOUNCED)
+            continue;
+        VkBufferCopy region = {.srcOffset = instance->placements[i].offset, .size = port->bytes};
+        vkCmdCopyBuffer(commands, port->buffer->handle, port->bounce->handle, 1, &region);
+        copied = true;
+    }
+    if (copied)
+        commands_barrier(commands, ACCESS_BY_COPIES, ACCESS_BY_SHADERS);
+}
+
+void record_epilogue(const struct gpu_instance *instance, VkCommandBuffer commands) {
+    unsigned writers = ACCESS_BY_SHADERS;
+
+    for (size_t i = instance->plan->inputs.count; i < instance->port_count; i++) {
+        const struct instance_port *port = &instance->ports[i];
+        if (instance->placements[i].route != ROUTE_BOUNCED)
+            continue;
+        if (!(writers & ACCESS_BY_COPIES))
+            commands_barrier(commands, ACCESS_BY_SHADERS, ACCESS_BY_COPIES);
+        writers |= ACCESS_BY_COPIES;
+        VkBufferCopy region = {.dstOffset = instance->placements[i].offset, .size = port->bytes};
+        vkCmdCopyBuffer(commands, port->bounce->handle, port->buffer->handle, 1, &region);
+    }
+    commands_barrier(commands, writers, ACCESS_BY_HOST);
+}

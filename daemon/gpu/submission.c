@@ -1,0 +1,136 @@
+#include "gpu/submission.h"
+
+#include "gpu/command_pool.h"
+
+enum {
+    FENCES_PER_BATCH = 8
+};
+
+struct submission {
+    struct recyclable link;
+    struct gpu *gpu;
+    VkFence fence;
+    struct queue *queue;
+    atomic_uint references;
+    atomic_bool done; /* and so the fence needs a reset before its next use */
+};
+
+static int grow(struct gpu *gpu, struct error *err) {
+    VkFenceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
+
+    for (int i = 0; i < FENCES_PER_BATCH; i++) {
+        AUTO_FREE struct submission *submission = calloc(1, sizeof *submission);
+        if (!submission)
+            return error_no_memory(err);
+        submission->gpu = gpu;
+        if (VK_CHECK(gpu, vkCreateFence(gpu->device, &info, NULL, &submission->fence),
+                     "create a fence", err) < 0)
+            return -1;
+        recycler_add(&gpu->fences, &TAKE(submission)->link);
+    }
+    return 0;
+}
+
+static void destroy(struct gpu *gpu, struct recyclable *object) {
+    struct submission *submission = CONTAINER_OF(object, struct submission, link);
+
+    vkDestroyFence(gpu->device, submission->fence, NULL);
+    free(submission);
+}
+
+void fences_init(struct gpu *gpu) {
+    gpu->fences =
+        (struct recycler){.lock = PTHREAD_MUTEX_INITIALIZER, .grow = grow, .destroy = destroy};
+    for (int i = 0; i < QUEUES_MAX; i++)
+        gpu->queues[i].lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+struct queue *queue_choose(struct gpu *gpu) {
+    struct queue *best = &gpu->queues[0];
+
+    for (uint32_t i = 1; i < gpu->queue_count; i++)
+        if (gpu->queues[i].pending < best->pending)
+            best = &gpu->queues[i];
+    return best;
+}
+
+static VkResult enqueue(struct submission *submission, struct queue *queue,
+                        const VkSubmitInfo *info) {
+    if (submission->done) {
+        VkResult result = vkResetFences(submission->gpu->device, 1, &submission->fence);
+        if (result != VK_SUCCESS)
+            return result;
+        submission->done = false;
+    }
+    LOCK_GUARD(&queue->lock);
+    return vkQueueSubmit(queue->handle, 1, info, submission->fence);
+}
+
+int submit(struct gpu *gpu, struct queue *queue, const VkCommandBuffer *commands, size_t count,
+           struct submission **ret, struct error *err) {
+    VkSubmitInfo info = {
+        .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+        .commandBufferCount = (uint32_t)count,
+        .pCommandBuffers = commands,
+    };
+
+    if (gpu_check_alive(gpu, err) < 0)
+        return -1;
+    struct submission *submission = recycler_borrow(&gpu->fences, gpu, err);
+    if (!submission)
+        return -1;
+    if (VK_CHECK(gpu, enqueue(submission, queue, &info), "submit work", err) < 0) {
+        recycler_return(&gpu->fences, &submission->link);
+        return -1;
+    }
+    submission->queue = queue;
+    submission->references = 1;
+    queue->pending++;
+    gpu->submissions++;
+    *ret = submission;
+    return 0;
+}
+
+int submit_and_wait(struct gpu *gpu, struct command_pool *pool, VkCommandBuffer commands,
+                    struct error *err) {
+    struct submission *submission;
+
+    if (commands_end(pool, commands, err) < 0 ||
+        submit(gpu, queue_choose(gpu), &commands, 1, &submission, err) < 0)
+        return -1;
+    submission_free(submission);
+    return gpu_check_alive(gpu, err);
+}
+
+bool submission_wait(struct submission *submission, uint64_t timeout_ns) {
+    VkDevice device = submission->gpu->device;
+
+    if (submission->done)
+        return true;
+    VkResult result = timeout_ns == 0
+                          ? vkGetFenceStatus(device, submission->fence)
+                          : vkWaitForFences(device, 1, &submission->fence, VK_TRUE, timeout_ns);
+    if (result == VK_NOT_READY || result == VK_TIMEOUT)
+        return false;
+    /* Whatever the failure, nothing can be known about this work any more. */
+    if (result != VK_SUCCESS)
+        gpu_abandon(submission->gpu);
+    submission->done = true;
+    return true;
+}
+
+struct submission *submission_ref(struct submission *submission) {
+    submission->references++;
+    return submission;
+}
+
+void submission_free(struct submission *submission) {
+    if (!submission)
+        return;
+    while (!submission_wait(submission, UINT64_MAX))
+        continue;
+    if (--submission->references > 0)
+        return;
+    submission->queue->pending--;
+    recycler_return(&submission->gpu->fences, &submission->link);
+}

@@ -1,0 +1,27 @@
+/* Work on a queue, and the pool of fences that tell when it is done. Any thread. */
+#pragma once
+
+#include "gpu/context.h"
+
+struct submission;
+
+void fences_init(struct gpu *gpu);
+
+/* The least busy queue; the first of them while the GPU is idle. */
+struct queue *queue_choose(struct gpu *gpu);
+
+int submit(struct gpu *gpu, struct queue *queue, const VkCommandBuffer *commands, size_t count,
+           struct submission **ret, struct error *err);
+/* Ends the recording of `commands`, submits it and waits. */
+struct command_pool;
+int submit_and_wait(struct gpu *gpu, struct command_pool *pool, VkCommandBuffer commands,
+                    struct error *err);
+
+/* Whether the GPU has finished with it. If it has because the device is lost, the context says so.
+ */
+bool submission_wait(struct submission *submission, uint64_t timeout_ns);
+
+struct submission *submission_ref(struct submission *submission);
+/* Drops a reference, after waiting for the GPU. */
+void submission_free(struct submission *submission);
+DEFINE_AUTO(submission)
