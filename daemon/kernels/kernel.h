@@ -15,8 +15,9 @@ struct variants {
     struct variant items[VARIANTS_MAX];
 };
 
-/* How a kernel would like a tensor to lie. Every kernel is right on any view unless it says
- * LAYOUT_DENSE; the other wishes are for speed. */
+/* How a kernel needs a tensor to lie; the compiler copies an input that does not. Runs start at a
+ * multiple of 4 elements, and reading up to the next multiple of 4 past a run's end is safe, though
+ * what is there may be anything. For an output, CHANNELS and ROWS are wishes, not promises. */
 enum layout {
     LAYOUT_ANY,
     LAYOUT_LIKE_OUTPUT, /* an input of the output's rank, best read in the order that is written */
@@ -32,7 +33,7 @@ enum narrowing {
     NARROW_ALWAYS,     /* an operand of the matrix units; a result that is an activation */
 };
 
-/* A dense tensor in host memory. */
+/* A tensor in host memory. */
 struct host_tensor {
     struct view view;
     void *data;
@@ -65,7 +66,8 @@ struct kernel {
                   struct variants *variants);
     /* Fills in the launch: see kernels/launch.h. */
     int (*prepare)(struct launch *launch, struct error *err);
-    /* Optional: computes the same on the host, for inputs that are all constant. */
+    /* Optional: computes the same on the host, for inputs that are all constant. The inputs may
+     * have any strides; the output is dense. */
     int (*fold)(const void *attributes, const struct host_tensor *inputs,
                 const struct host_tensor *output, struct error *err);
 };

@@ -20,7 +20,8 @@ typedef uint32_t uvec4 __attribute__((vector_size(16)));
 #define SLOTS 8
 #define PARAMETER_BLOCK_BYTES 768
 
-/* A dispatch's workgroups are numbered in rows of this many, within every device's limit. */
+/* A dispatch's workgroups are numbered in rows of at most this many, within every device's limit.
+ */
 #define GROUPS_PER_ROW 32768
 
 /* Specialisation constants, by id. 0 to 2 are the workgroup size. */

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+/* Runs a program with no kernel before it. With no steps it copies its one operand. */
+extern const struct kernel elementwise_kernel;
+
+/* Optional. */
+struct elementwise_attributes {
+    /* Operand 0 is in a client's memory, where scattered reads cost far more than scattered
+     * writes to the device. */
+    bool reads_host;
+};

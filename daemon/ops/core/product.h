@@ -1,0 +1,12 @@
+/* Matrix products and convolutions, of any type whose operands agree. Floats are summed in fp32 or
+ * fp64, and integers wrap around in their own type. */
+#pragma once
+
+#include "ops/core/window.h"
+
+/* NumPy's matmul. */
+struct value *matmul(struct builder *b, struct value *left, struct value *right);
+
+/* x is [batch, channels, spatial...], and weights [outputs, channels / groups, window...]. */
+struct value *convolve(struct builder *b, struct value *x, struct value *weights,
+                       const struct window *window, int64_t groups);

@@ -1,0 +1,43 @@
+/* Every shader includes this first. Before it, a shader with parameters of its own includes their
+ * struct and defines PARAMETERS as its name; it then reads them from `p`. A shader worth compiling
+ * for one shape also defines BAKED_PARAMETERS as that struct made of WORDS_n. main() starts with
+ * load_parameters().
+ *
+ * Elements travel as a uvec4: four 32-bit lanes, or one 64-bit element in xy. Halves are widened to
+ * floats, and small integers to 32 bits. */
+#extension GL_EXT_control_flow_attributes : require
+#ifdef HAVE_NARROW_STORAGE
+#extension GL_EXT_shader_8bit_storage : require
+#extension GL_EXT_shader_16bit_storage : require
+#endif
+#ifdef HAVE_SUBGROUPS
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
+
+#include "shaders/include/abi.h"
+
+#define UNROLL(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
+#define KERNEL_CONSTANT(index) layout(constant_id = CONSTANT_KERNEL + (index)) const
+
+layout(local_size_x_id = 0, local_size_y_id = 1, local_size_z_id = 2) in;
+const uint THREADS = gl_WorkGroupSize.x;
+
+/* A few workgroups past `frame.group_count` may run. */
+uint workgroup_index() {
+    return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;
+}
+
+uint ceil_div(uint value, uint divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+/* clang-format off */
+#include "shaders/include/parameters.glsl"
+#include "shaders/include/types.glsl"
+#include "shaders/include/slots.glsl"
+#include "shaders/include/math.glsl"
+#include "shaders/include/program.glsl"
+#include "shaders/include/frame.glsl"
+/* clang-format on */

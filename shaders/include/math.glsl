@@ -1,0 +1,121 @@
+/* Functions of floats. Vulkan allows its own to be far off in relative terms near zero, and leaves
+ * them undefined outside narrow ranges, so these mend both. */
+
+vec4 select_where(bvec4 condition, vec4 then, vec4 otherwise) {
+    return mix(otherwise, then, condition);
+}
+
+/* Unlike isnan(), this survives drivers that assume there are none. */
+bvec4 is_nan(vec4 x) {
+    return greaterThan(from_floats(x) & 0x7fffffffu, uvec4(0x7f800000u));
+}
+
+vec4 with_sign_of(vec4 magnitude, vec4 x) {
+    return as_floats(from_floats(magnitude) ^ from_floats(x) & 0x80000000u);
+}
+
+vec4 safe_sqrt(vec4 x) {
+    return select_where(lessThan(x, vec4(0)), vec4(NOT_A_NUMBER), sqrt(x));
+}
+
+vec4 exp_minus_1(vec4 x) {
+    vec4 series = 1.0 / 120 + x * (1.0 / 720 + x * (1.0 / 5040));
+    series = x + x * x * (0.5 + x * (1.0 / 6 + x * (1.0 / 24 + x * series)));
+    return select_where(lessThan(abs(x), vec4(0.35)), series, exp(x) - 1);
+}
+
+/* log((1 + s) / (1 - s)), for |s| up to 0.2. */
+vec4 log_of_ratio(vec4 s) {
+    vec4 z = s * s;
+    return 2 * s * (1 + z * (1.0 / 3 + z * (0.2 + z * (1.0 / 7 + z * (1.0 / 9)))));
+}
+
+vec4 safe_log(vec4 x) {
+    vec4 result = select_where(lessThan(abs(x - 1), vec4(0.33)), log_of_ratio((x - 1) / (x + 1)),
+                               log(x));
+    result = select_where(equal(x, vec4(0)), vec4(-INFINITY), result);
+    return select_where(lessThan(x, vec4(0)), vec4(NOT_A_NUMBER), result);
+}
+
+vec4 log_1_plus(vec4 x) {
+    return select_where(lessThan(abs(x), vec4(0.33)), log_of_ratio(x / (2 + x)), safe_log(1 + x));
+}
+
+/* sin(x + quarter_turns * pi / 2). Pi / 2 is taken in four parts, whose products with the count of
+ * quarter turns are exact for |x| up to about 10^4 even where fma() rounds twice. */
+vec4 shifted_sine(vec4 x, int quarter_turns) {
+    vec4 turns = roundEven(x * 0.63661977236758134);
+    precise vec4 r = fma(turns, vec4(-1.5703125), x);
+    r = fma(turns, vec4(-4.837512969970703125e-4), r);
+    r = fma(turns, vec4(-7.549533620476723e-8), r);
+    r = fma(turns, vec4(-2.5633440682570896e-12), r);
+
+    vec4 z = r * r;
+    vec4 sine = r + r * z * (-1.0 / 6 + z * (1.0 / 120 + z * (-1.0 / 5040 + z * (1.0 / 362880))));
+    vec4 cosine = 1 + z * (-0.5 + z * (1.0 / 24 + z * (-1.0 / 720 + z * (1.0 / 40320))));
+    ivec4 quadrant = ivec4(turns) + quarter_turns;
+    vec4 result = select_where(equal(quadrant & 1, ivec4(0)), sine, cosine);
+    return select_where(equal(quadrant & 2, ivec4(0)), result, -result);
+}
+
+vec4 arc_tangent(vec4 x) {
+    vec4 a = abs(x);
+    bvec4 steep = greaterThan(a, vec4(2.41421356));
+    bvec4 middle = greaterThan(a, vec4(0.41421356));
+    vec4 t = select_where(steep, -1 / a, select_where(middle, (a - 1) / (a + 1), a));
+    vec4 base = select_where(steep, vec4(1.57079632679), vec4(middle) * 0.78539816340);
+    vec4 z = t * t;
+    vec4 series = 1.0 / 9 + z * (-1.0 / 11 + z * (1.0 / 13 + z * (-1.0 / 15)));
+    series = t + t * z * (-1.0 / 3 + z * (0.2 + z * (-1.0 / 7 + z * series)));
+    return with_sign_of(base + series, x);
+}
+
+vec4 hyperbolic_tangent(vec4 x) {
+    vec4 z = x * x;
+    vec4 series = x + x * z * (-1.0 / 3 + z * (2.0 / 15 + z * (-17.0 / 315 + z * (62.0 / 2835))));
+    vec4 decay = exp(-2 * abs(x));
+    return select_where(lessThan(abs(x), vec4(0.3)), series,
+                        with_sign_of((1 - decay) / (1 + decay), x));
+}
+
+/* The Taylor series near zero; beyond it, formula 7.1.26 of Abramowitz and Stegun. */
+vec4 error_function(vec4 x) {
+    vec4 z = x * x;
+    vec4 series = 1.1283791671 * x * (1 + z * (-1.0 / 3 + z * (0.1 + z * (-1.0 / 42))));
+    vec4 t = 1 / (1 + 0.3275911 * abs(x));
+    vec4 tail = 1.421413741 + t * (-1.453152027 + t * 1.061405429);
+    tail = t * (0.254829592 + t * (-0.284496736 + t * tail)) * exp(-z);
+    return select_where(lessThan(abs(x), vec4(0.25)), series, with_sign_of(1 - tail, x));
+}
+
+vec4 sigmoid(vec4 x) {
+    return 1 / (1 + exp(-x));
+}
+
+/* As C's pow(). */
+vec4 power(vec4 x, vec4 y) {
+    vec4 result = exp(y * safe_log(abs(x)));
+    result = select_where(equal(abs(x), vec4(1)), vec4(1), result);
+    bvec4 odd = equal(fract(y * 0.5), vec4(0.5));
+    result = select_where(odd, with_sign_of(result, x), result);
+    vec4 of_negative = select_where(equal(floor(y), y), result, vec4(NOT_A_NUMBER));
+    result = select_where(lessThan(x, vec4(0)), of_negative, result);
+    return select_where(equal(y, vec4(0)), vec4(1), result);
+}
+
+/* As C's fmod(), and as exact: long division of the significands, eight bits a turn. */
+float float_remainder(float x, float y) {
+    uint a = floatBitsToUint(abs(x)), b = floatBitsToUint(abs(y));
+    if (b == 0 || a >= 0x7f800000u || b > 0x7f800000u)
+        return NOT_A_NUMBER;
+    if (a < b)
+        return x;
+
+    uint divisor = b & 0x7fffffu | min(b >> 23, 1u) << 23;
+    uint rest = (a & 0x7fffffu | min(a >> 23, 1u) << 23) % divisor;
+    int exponent = max(int(b >> 23), 1);
+    for (int gap = max(int(a >> 23), 1) - exponent; gap > 0; gap -= 8)
+        rest = (rest << min(gap, 8)) % divisor;
+    float magnitude = ldexp(float(rest) / 8388608, exponent - 127);
+    return x < 0 ? -magnitude : magnitude;
+}

@@ -1,0 +1,59 @@
+/* Element types, numbered as in daemon/base/dtype.h. */
+const uint F32 = 1, U8 = 2, I8 = 3, U16 = 4, I16 = 5, I32 = 6, I64 = 7, BOOL = 9, F16 = 10;
+const uint F64 = 11, U32 = 12, U64 = 13;
+
+/* Macros, so that they stay specialisation constants. */
+#define IS_FLOAT(type) ((type) == F32 || (type) == F16 || (type) == F64)
+#define IS_SIGNED(type) ((type) == I8 || (type) == I16 || (type) == I32 || (type) == I64)
+#define IS_1_BYTE(type) ((type) == U8 || (type) == I8 || (type) == BOOL)
+#define IS_2_BYTES(type) ((type) == F16 || (type) == U16 || (type) == I16)
+#define IS_8_BYTES(type) ((type) == I64 || (type) == U64 || (type) == F64)
+
+#define INFINITY uintBitsToFloat(0x7f800000u)
+#define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
+
+vec4 as_floats(uvec4 lanes) {
+    return uintBitsToFloat(lanes);
+}
+
+uvec4 from_floats(vec4 lanes) {
+    return floatBitsToUint(lanes);
+}
+
+vec4 unpack_halves(uvec2 words) {
+    return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y));
+}
+
+uvec2 pack_halves(vec4 lanes) {
+    return uvec2(packHalf2x16(lanes.xy), packHalf2x16(lanes.zw));
+}
+
+/* Extends integers narrower than 32 bits from their low bits. */
+uvec4 wrap_integers(uint type, uvec4 lanes) {
+    if (type == BOOL)
+        return min(lanes & 0xffu, 1u);
+    int bits = IS_1_BYTE(type) ? 8 : 16;
+    if (!IS_1_BYTE(type) && !IS_2_BYTES(type))
+        return lanes;
+    return IS_SIGNED(type) ? uvec4(bitfieldExtract(ivec4(lanes), 0, bits))
+                           : bitfieldExtract(lanes, 0, bits);
+}
+
+uvec4 unpack_2_bytes(uint type, uvec2 words) {
+    if (type == F16)
+        return from_floats(unpack_halves(words));
+    return wrap_integers(type, words.xxyy >> uvec4(0, 16, 0, 16));
+}
+
+uvec2 pack_2_bytes(uint type, uvec4 lanes) {
+    return type == F16 ? pack_halves(as_floats(lanes)) : lanes.xz & 0xffffu | lanes.yw << 16;
+}
+
+uvec4 unpack_1_byte(uint type, uint word) {
+    return wrap_integers(type, uvec4(word) >> uvec4(0, 8, 16, 24));
+}
+
+uint pack_1_byte(uvec4 lanes) {
+    lanes = (lanes & 0xffu) << uvec4(0, 8, 16, 24);
+    return lanes.x | lanes.y | lanes.z | lanes.w;
+}
