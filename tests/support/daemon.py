@@ -1,0 +1,115 @@
+"""A daemon of one's own, and the command-line client pointed at it."""
+
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SOURCE = Path(__file__).resolve().parents[2]
+# `make check` and `./dev` set this variable.
+BUILD = Path(os.environ.get("top_builddir", SOURCE / "build"))  # noqa: SIM112
+START_SECONDS = 30
+STOP_SECONDS = 30
+COMMAND_SECONDS = 300
+
+
+class CommandError(Exception):
+    """The client failed. The text is what it said."""
+
+
+@dataclass
+class Daemon:
+    build: Path
+    folder: Path
+    process: subprocess.Popen[bytes]
+
+    @property
+    def socket(self) -> Path:
+        return self.folder / "socket"
+
+    def log(self) -> str:
+        return (self.folder / "log").read_text(errors="replace")
+
+    def cli(
+        self, *arguments: object, timeout: float = COMMAND_SECONDS
+    ) -> subprocess.CompletedProcess[str]:
+        command = [self.build / "vkinfer", "--socket", self.socket, *arguments]
+        return subprocess.run(
+            list(map(str, command)), capture_output=True, text=True, timeout=timeout, check=False
+        )
+
+    def json(self, *arguments: object, timeout: float = COMMAND_SECONDS) -> Any:
+        try:
+            result = self.cli(*arguments, "--json", timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise CommandError(f"{arguments[0]} took more than {timeout:g} s") from None
+        if result.returncode != 0:
+            raise CommandError(result.stderr.strip() or f"exit status {result.returncode}")
+        return json.loads(result.stdout)
+
+    def input_options(self, inputs: dict[str, NDArray[Any]]) -> list[str]:
+        """Saves the arrays, over those of the last call, and gives the options that name them."""
+        options = []
+        for index, (name, array) in enumerate(inputs.items()):
+            path = self.folder / f"input{index}.npy"
+            np.save(path, array)
+            options += ["-i", f"{name}={path}"]
+        return options
+
+    def run(self, model: Path, *options: object) -> list[NDArray[Any]]:
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            reply = self.json("run", model, *options, "-o", folder)
+            return [np.load(output["file"]) for output in reply["outputs"]]
+
+    def wait_until_listening(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(str(self.socket)) == 0:
+                    return
+            time.sleep(0.01)
+        raise CommandError(f"the daemon did not start:\n{self.log()}")
+
+    def stop(self) -> int:
+        self.process.terminate()
+        try:
+            return self.process.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            return self.process.wait()
+
+
+@contextmanager
+def start_daemon(
+    *options: object, build: Path = BUILD, config: str = "", state: Path | None = None
+) -> Iterator[Daemon]:
+    """Tuning is off unless `options` say otherwise. `config` is the configuration file's text."""
+    with tempfile.TemporaryDirectory(prefix="vkinfer-") as name:
+        folder = Path(name)
+        (folder / "config").write_text(config)
+        command = [
+            build / "vkinferd",
+            *("--socket", folder / "socket"),
+            *("--state-dir", state or folder / "state"),
+            *("--config", folder / "config"),
+            *("--tune", "off"),
+            *options,
+        ]
+        with (folder / "log").open("wb") as log:
+            process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
+        daemon = Daemon(build, folder, process)
+        try:
+            daemon.wait_until_listening()
+            yield daemon
+        finally:
+            daemon.stop()
