@@ -1,0 +1,206 @@
+"""The engines that vkinfer is compared with. Each is timed from host inputs to host outputs.
+
+A peer is made in two steps. Its constructor does the slow work while other processes do theirs;
+start() and run() are called when it has the GPU to itself.
+"""
+
+import importlib.util
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+from tests.bench.rows import Row
+from tests.models.catalog import Array
+from tests.models.store import StoredModel
+
+
+class Peer:
+    modules: tuple[str, ...] = ()
+    description = ""
+
+    def __init__(self, model: StoredModel, row: Row, scratch: Path) -> None:
+        self.inputs = model.inputs(row.batch)
+        self.half = row.precision == "fp16"
+
+    @classmethod
+    def missing_modules(cls) -> list[str]:
+        return [name for name in cls.modules if not importlib.util.find_spec(name)]
+
+    def start(self) -> None:
+        pass
+
+    def run(self) -> list[Array]:
+        raise NotImplementedError
+
+
+class Torch(Peer):
+    """Channels-last, compiled with freezing, and replayed as one CUDA graph with its copies."""
+
+    modules = ("torch",)
+
+    def __init__(self, model: StoredModel, row: Row, scratch: Path) -> None:
+        import torch
+        import torch._inductor.config
+
+        from tests.models import zoo
+
+        super().__init__(model, row, scratch)
+        if not torch.cuda.is_available():
+            raise RuntimeError("no CUDA device")
+        self.description = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}"
+        torch.set_num_threads(2)
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cuda.matmul.allow_tf32 = False
+        torch._inductor.config.freezing = True
+
+        dtype = torch.float16 if self.half else torch.float32
+        network = zoo.build(row.model).to("cuda", dtype).to(memory_format=torch.channels_last)
+
+        def adapt(tensor: torch.Tensor) -> torch.Tensor:
+            if tensor.ndim == 4:
+                return tensor.to(dtype, memory_format=torch.channels_last)
+            return tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+        def forward(*inputs: torch.Tensor) -> list[torch.Tensor]:
+            result = network(*map(adapt, inputs))
+            outputs = result if isinstance(result, tuple) else (result,)
+            return [output.float().contiguous() for output in outputs]
+
+        self.forward = torch.compile(forward, dynamic=False)
+        self.host_inputs = [torch.from_numpy(a).pin_memory() for a in self.inputs.values()]
+        self.device_inputs = [tensor.cuda() for tensor in self.host_inputs]
+        with torch.no_grad():
+            self.host_outputs = [y.cpu().pin_memory() for y in self.forward(*self.device_inputs)]
+        self.outputs = [tensor.numpy() for tensor in self.host_outputs]
+
+    def enqueue(self) -> None:
+        for device, host in zip(self.device_inputs, self.host_inputs, strict=True):
+            device.copy_(host, non_blocking=True)
+        for host, device in zip(self.host_outputs, self.forward(*self.device_inputs), strict=True):
+            host.copy_(device, non_blocking=True)
+
+    def start(self) -> None:
+        import torch
+
+        self.stream = torch.cuda.Stream()
+        self.graph = torch.cuda.CUDAGraph()
+        torch.cuda.set_stream(self.stream)
+        with torch.no_grad():
+            for _ in range(3):
+                self.enqueue()
+            self.stream.synchronize()
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.enqueue()
+        for output in self.outputs:
+            output.fill(np.nan)
+
+    def run(self) -> list[Array]:
+        self.graph.replay()
+        self.stream.synchronize()
+        return self.outputs
+
+
+class WebGpu(Peer):
+    """ONNX Runtime's WebGPU provider, which is Vulkan on Linux."""
+
+    modules = ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")
+
+    def __init__(self, model: StoredModel, row: Row, scratch: Path) -> None:
+        import onnx
+        import onnxruntime
+        import onnxruntime_ep_webgpu as provider
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        super().__init__(model, row, scratch)
+        self.description = f"ONNX Runtime {onnxruntime.__version__} WebGPU"
+        # Otherwise it needs a GPU in sysfs, which containers hide. It still prefers a real one.
+        os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
+        onnxruntime.register_execution_provider_library("webgpu", provider.get_library_path())
+        devices = [d for d in onnxruntime.get_ep_devices() if d.ep_name == provider.get_ep_name()]
+        if not devices:
+            raise RuntimeError("no WebGPU device")
+
+        graph = onnx.load(model.onnx)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.add_provider_for_devices(devices[:1], {})
+        # With fixed sizes it folds the shape arithmetic, as the other engines do.
+        for declared in graph.graph.input:
+            sizes = self.inputs[declared.name].shape
+            for dim, size in zip(declared.type.tensor_type.shape.dim, sizes, strict=True):
+                dim.dim_value = size
+        if self.half:
+            graph = convert_float_to_float16(graph, keep_io_types=True)
+        self.session = onnxruntime.InferenceSession(
+            graph.SerializeToString(), options, enable_fallback=False
+        )
+        if provider.get_ep_name() not in self.session.get_providers():
+            raise RuntimeError("it fell back to the CPU")
+        self.run()
+
+    def run(self) -> list[Array]:
+        return self.session.run(None, self.inputs)
+
+
+class Ncnn(Peer):
+    """ncnn's Vulkan back end, on a model converted by pnnx. A batch runs one sample at a time."""
+
+    modules = ("ncnn", "pnnx")
+
+    def __init__(self, model: StoredModel, row: Row, scratch: Path) -> None:
+        import ncnn
+
+        super().__init__(model, row, scratch)
+        if ncnn.get_gpu_count() == 0:
+            raise RuntimeError("no Vulkan device")
+        device = ncnn.get_gpu_info(ncnn.get_default_gpu_index()).device_name()
+        self.description = f"ncnn {ncnn.__version__} on {device}"
+        self.convert(model, scratch)
+
+        self.net = ncnn.Net()
+        self.net.opt.use_vulkan_compute = True
+        self.net.opt.use_fp16_packed = self.half
+        self.net.opt.use_fp16_storage = self.half
+        self.net.opt.use_fp16_arithmetic = self.half
+        if self.net.load_param(str(scratch / "model.ncnn.param")) != 0:
+            raise RuntimeError("ncnn lacks a layer of the converted model")
+        if self.net.load_model(str(scratch / "model.ncnn.bin")) != 0:
+            raise RuntimeError("ncnn cannot load the converted weights")
+
+        # A Mat only borrows its array.
+        self.arrays = [
+            a.astype(np.int32) if a.dtype == np.int64 else a for a in self.inputs.values()
+        ]
+        self.samples = [[ncnn.Mat(a[i]) for a in self.arrays] for i in range(row.batch)]
+        self.outputs = [np.full_like(a, np.nan) for a in model.expected(row.batch).values()]
+
+    def convert(self, model: StoredModel, scratch: Path) -> None:
+        package = importlib.util.find_spec("pnnx")
+        assert package and package.origin
+        samples = [f"in{number}.npy" for number in range(len(self.inputs))]
+        for name, array in zip(samples, self.inputs.values(), strict=True):
+            np.save(scratch / name, array[:1])
+        (scratch / "model.onnx").symlink_to(model.onnx.resolve())
+        converter = str(Path(package.origin).with_name("pnnx"))
+        command = [converter, "model.onnx", f"input={','.join(samples)}", "fp16=0"]
+        if subprocess.run(command, cwd=scratch, capture_output=True, check=False).returncode != 0:
+            raise RuntimeError("pnnx cannot convert the model")
+
+    def run(self) -> list[Array]:
+        for index, sample in enumerate(self.samples):
+            with self.net.create_extractor() as extractor:
+                for number, tensor in enumerate(sample):
+                    extractor.input(f"in{number}", tensor)
+                for number, output in enumerate(self.outputs):
+                    status, result = extractor.extract(f"out{number}")
+                    if status != 0:
+                        raise RuntimeError(f"ncnn failed with status {status}")
+                    output[index] = np.asarray(result).reshape(output.shape[1:])
+        return self.outputs
+
+
+PEERS: dict[str, type[Peer]] = {"torch": Torch, "webgpu": WebGpu, "ncnn": Ncnn}
+VULKAN_PEERS = ("webgpu", "ncnn")

@@ -1,0 +1,60 @@
+"""What the benchmark runs, and what it aims for."""
+
+from dataclasses import dataclass
+
+from tests.models.catalog import CATALOG
+from tests.models.store import BOUNDS
+
+
+@dataclass(frozen=True)
+class Row:
+    model: str
+    batch: int = 1
+    precision: str = "fp16"
+
+    def __str__(self) -> str:
+        return f"{self.model}:{self.batch}:{self.precision}"
+
+
+# The tuned time over compiled PyTorch's.
+TARGETS = {
+    Row("resnet50"): 1.3,
+    Row("resnet50", 32): 1.6,
+    Row("mobilenet_v2"): 1.0,
+    Row("mobilenet_v2", 32): 1.3,
+    Row("efficientnet_b0"): 1.3,
+    Row("efficientnet_b0", 32): 1.5,
+    Row("detector"): 1.3,
+    Row("detector", 8): 1.6,
+    Row("upscaler"): 1.5,
+    Row("minilm"): 1.0,
+    Row("minilm", 32): 1.3,
+    Row("bert"): 1.4,
+    Row("bert", 32): 1.8,
+    Row("vit"): 1.4,
+    Row("vit", 32): 1.8,
+    Row("whisper"): 1.6,
+    Row("resnet50", 32, "fp32"): 1.5,
+}
+
+
+def parse_row(text: str) -> Row:
+    model, batch, precision = text.split(":")
+    return Row(model, int(batch), precision)
+
+
+def select_rows(patterns: list[str]) -> list[Row]:
+    """A pattern is MODELS[:BATCH[:PRECISION]], where MODELS is a model, a group or "all"."""
+    chosen = []
+    for pattern in patterns:
+        name, batch, precision = [*pattern.split(":"), "", ""][:3]
+        known = [row for row in TARGETS if name in ("all", row.model, CATALOG[row.model].group)]
+        if not known and name in CATALOG:
+            known = [Row(name)]
+        if not known or precision not in ("", *BOUNDS) or not (batch or "1").isdigit():
+            raise SystemExit(f"'{pattern}' selects no row; the models are {', '.join(CATALOG)}")
+        if batch:
+            chosen += [Row(row.model, int(batch), precision or "fp16") for row in known]
+        else:
+            chosen += [Row(row.model, row.batch, precision or row.precision) for row in known]
+    return list(dict.fromkeys(chosen))
