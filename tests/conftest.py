@@ -1,0 +1,27 @@
+"""Fixtures for the tests that talk to a daemon."""
+
+import os
+from collections.abc import Iterator
+
+import pytest
+
+from tests.support.daemon import Daemon, start_daemon
+
+# The variables that the tests in C read, and the daemon's settings for them.
+SETTINGS = {"VKINFER_TEST_VALIDATE": "validate", "VKINFER_TEST_FLOOR": "floor"}
+
+
+@pytest.fixture(scope="session")
+def daemon_config() -> str:
+    keys = [key for variable, key in SETTINGS.items() if os.environ.get(variable) == "1"]
+    return "[gpu]\n" + "".join(f"{key} = yes\n" for key in keys)
+
+
+@pytest.fixture(scope="module")
+def daemon(daemon_config: str) -> Iterator[Daemon]:
+    """A daemon that does not tune. It must stop cleanly, with no complaint from the layer."""
+    with start_daemon(config=daemon_config) as running:
+        yield running
+        assert running.stop() == 0, running.log()
+        assert "Validation Error" not in running.log()
+        assert "SYNC-HAZARD" not in running.log()
