@@ -19,7 +19,7 @@ dist_man_MANS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES = $(BUILT_SOURCES)
-EXTRA_DIST = LICENSE
+EXTRA_DIST = LICENSE README.md demo/upscaler.onnx
 
 # The daemon but for main(), so that tests can link any part of it.
 noinst_LIBRARIES = libdaemon.a
@@ -32,3 +32,11 @@ include proto/files.am
 include daemon/files.am
 include client/files.am
 include tests/files.am
+
+# `make tidy` runs clang-tidy on every C file that is not generated.
+TIDY_FILES = $(sort $(filter %.c,$(DIST_SOURCES)))
+.PHONY: tidy
+tidy: $(TIDY_FILES:%=tidy/%)
+tidy/%: $(BUILT_SOURCES)
+	@report=$$(clang-tidy --quiet $(top_srcdir)/$* -- -std=gnu11 $(AM_CPPFLAGS) $(CPPFLAGS) 2>&1) || \
+		{ printf '%s\n' "$$report"; exit 1; }
