@@ -20,10 +20,10 @@ static bool leaves_folder(const char *path) {
 }
 
 static int find_location(struct onnx_import *import, const char *path, size_t *ret) {
-    size_t length = strnlen(path, PATH_MAX);
+    size_t length = strlen(path);
 
     spend(import, length);
-    if (length == 0 || length == PATH_MAX)
+    if (length == 0 || length >= PATH_MAX)
         return invalid_model(import, "its external data has no usable location");
     if (leaves_folder(path))
         return error_set(import->err, ERROR_DENIED,
