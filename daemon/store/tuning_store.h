@@ -5,8 +5,8 @@
 #include "base/error.h"
 
 /* Entries in the database or in one import, and the size of an imported file. */
-#define LIMIT_TUNING_ENTRIES 200000
-#define LIMIT_TUNING_IMPORT_BYTES (128 * MIB)
+#define LIMIT_TUNING_ENTRIES 100000
+#define LIMIT_TUNING_IMPORT_BYTES (64 * MIB)
 
 enum {
     TUNING_RECORD_KNOBS = 8

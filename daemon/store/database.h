@@ -1,0 +1,33 @@
+/* Opening and checking SQLite files, for any schema. Only store/ includes this. */
+#pragma once
+
+#include <sqlite3.h>
+
+#include "base/error.h"
+
+static inline void sqlite3_stmt_free(sqlite3_stmt *statement) {
+    sqlite3_finalize(statement);
+}
+DEFINE_AUTO(sqlite3_stmt)
+
+struct schema {
+    const char *file_name;
+    int application_id, version;
+    const char *definition; /* one statement, spelt as SQLite keeps it */
+};
+
+/* For data that can be made again. A file that is damaged or has another schema is renamed, and a
+ * new one begun. Where the file cannot be written the database is in memory, and starts with what
+ * can be read. `directory` may be NULL. */
+int database_open_cache(const char *directory, const struct schema *schema, sqlite3 **ret,
+                        struct error *err);
+bool database_is_on_disk(sqlite3 *db);
+
+/* Reports the connection's last failure. */
+int database_error(sqlite3 *db, struct error *err);
+int database_run(sqlite3 *db, const char *sql, struct error *err);
+int database_prepare(sqlite3 *db, const char *sql, sqlite3_stmt **ret, struct error *err);
+
+int database_begin(sqlite3 *db, struct error *err);
+/* Commits if `result` is not negative, and otherwise rolls back and fails. */
+int database_end(sqlite3 *db, int result, struct error *err);
