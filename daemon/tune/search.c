@@ -1,0 +1,304 @@
+/* Candidates are compiled in parallel and timed briefly. The best few and the default then meet in
+ * a final, where they take turns so that a drifting clock favours none. The fastest of those that
+ * beat the default by more than the noise, and compute the same, wins. */
+#include "tune/search.h"
+
+#include <math.h>
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/parallel.h"
+#include "tune/data.h"
+#include "tune/timing.h"
+#include "tune/trial.h"
+
+/* No candidate starts to compile, and none to be timed, later than this into that stage. */
+#define STAGE_WIDE_NS (5 * NS_PER_S)
+#define STAGE_HEAVY_NS (40 * NS_PER_S)
+/* A software device takes the machine's cores for every timing too. */
+#define SOFTWARE_STAGE_DIVISOR 5
+/* A dispatch cannot be cancelled, and a poor variant of a longer one could trip a watchdog. */
+#define LONGEST_SEARCHED_NS 250e6
+
+#define WARM_UP_NS (20 * NS_PER_MS)
+#define SAMPLE_NS 300e3
+/* What a first run may spend on loading its pipeline. */
+#define FIRST_RUN_NS 1e6
+/* Times the best so far: past the first it is not run again, past the second not sampled again. */
+#define HOPELESS 3.0
+#define PROMISING 1.25
+#define LEAST_GAIN 0.015
+
+enum {
+    REPEATS_MAX = 64,
+    SCREENING_SAMPLES = 3,
+    FINALISTS = 5,
+    FINAL_ROUNDS_LEAST = 3,
+    FINAL_ROUNDS = 11,
+};
+
+struct candidate {
+    const struct variant *variant;
+    struct trial trial; /* empty if it is out */
+    double ns;          /* infinite until it is timed */
+    struct samples final;
+};
+
+struct search {
+    struct stopwatch watch;
+    pthread_t thread;
+    uint64_t stage_ns, deadline;
+
+    struct rig *rig;
+    struct variants variants;
+    struct candidate standard; /* the default */
+    size_t rival_count;
+    struct candidate rivals[VARIANTS_MAX];
+    size_t timed;
+};
+
+static void search_free(struct search *search) {
+    if (!search)
+        return;
+    trial_clear(&search->standard.trial);
+    for (size_t i = 0; i < search->rival_count; i++)
+        trial_clear(&search->rivals[i].trial);
+    rig_free(search->rig);
+    free(search);
+}
+DEFINE_AUTO(search)
+
+static void begin_stage(struct search *search) {
+    search->deadline = stopwatch_now(&search->watch) + search->stage_ns;
+}
+
+static bool stage_is_over(const struct search *search) {
+    return stopwatch_now(&search->watch) > search->deadline;
+}
+
+/* Times enough runs to fill a sample, if one takes about `expected_ns`. */
+static int sample(struct search *search, struct candidate *candidate, double expected_ns,
+                  double *ret_ns, struct error *err) {
+    uint32_t repeats = (uint32_t)fmax(1, fmin(SAMPLE_NS / fmax(expected_ns, 1), REPEATS_MAX));
+
+    do {
+        if (stopwatch_yield(&search->watch, err) < 0 ||
+            trial_run(&candidate->trial, repeats, ret_ns, err) < 0)
+            return -1;
+    } while (stopwatch_was_disturbed(&search->watch));
+    return 0;
+}
+
+/* Runs the default until the GPU's clocks are up, and so times it. */
+static int warm_up(struct search *search, struct error *err) {
+    struct candidate *standard = &search->standard;
+    uint64_t end = stopwatch_now(&search->watch) + WARM_UP_NS;
+
+    do {
+        if (sample(search, standard, standard->ns, &standard->ns, err) < 0)
+            return -1;
+    } while (stopwatch_now(&search->watch) < end);
+    return 0;
+}
+
+/* A rival that the driver rejects, or that needs too much memory, only loses. */
+static int forgive(struct candidate *rival, const struct error *err) {
+    if (err->code == ERROR_CANCELLED || err->code == ERROR_DEVICE_LOST)
+        return -1;
+    log_debug("a tuning candidate failed: %s", err->text);
+    trial_clear(&rival->trial);
+    rival->ns = INFINITY;
+    return 0;
+}
+
+static int compile_rival(void *context, size_t index, struct error *err) {
+    struct search *search = context;
+    struct candidate *rival = &search->rivals[index];
+
+    if (pthread_equal(pthread_self(), search->thread) && stopwatch_yield(&search->watch, err) < 0)
+        return -1;
+    if (stage_is_over(search) ||
+        trial_compile(&rival->trial, search->rig, rival->variant, err) == 0)
+        return 0;
+    return forgive(rival, err);
+}
+
+static int screen_rival(struct search *search, struct candidate *rival, double best_ns,
+                        struct error *err) {
+    struct samples samples = {0};
+    double ns;
+
+    if (sample(search, rival, INFINITY, &rival->ns, err) < 0)
+        return -1;
+    search->timed++;
+    if (rival->ns > HOPELESS * best_ns + FIRST_RUN_NS)
+        return 0;
+    do {
+        if (sample(search, rival, best_ns, &ns, err) < 0)
+            return -1;
+        samples_add(&samples, ns);
+    } while (samples.count < SCREENING_SAMPLES && samples.ns[0] < PROMISING * best_ns);
+    rival->ns = samples_median(&samples);
+    return 0;
+}
+
+static int compare_times(const void *left, const void *right) {
+    const struct candidate *a = left;
+    const struct candidate *b = right;
+
+    return (a->ns > b->ns) - (a->ns < b->ns);
+}
+
+/* Leaves only the finalists, the fastest first. */
+static int screen(struct search *search, struct error *err) {
+    double best_ns = search->standard.ns;
+
+    begin_stage(search);
+    for (size_t i = 0; i < search->rival_count && !stage_is_over(search); i++) {
+        struct candidate *rival = &search->rivals[i];
+        if (!rival->trial.executable)
+            continue;
+        if (screen_rival(search, rival, best_ns, err) < 0 && forgive(rival, err) < 0)
+            return -1;
+        trial_rest(&rival->trial);
+        best_ns = fmin(best_ns, rival->ns);
+    }
+
+    qsort(search->rivals, search->rival_count, sizeof *search->rivals, compare_times);
+    while (search->rival_count > 0) {
+        struct candidate *last = &search->rivals[search->rival_count - 1];
+        if (search->rival_count <= FINALISTS && last->ns < PROMISING * search->standard.ns)
+            break;
+        trial_clear(&last->trial);
+        search->rival_count--;
+    }
+    return 0;
+}
+
+static int add_final_sample(struct search *search, struct candidate *candidate, double pace_ns,
+                            struct error *err) {
+    double ns;
+
+    if (sample(search, candidate, pace_ns, &ns, err) < 0)
+        return -1;
+    samples_add(&candidate->final, ns);
+    candidate->ns = samples_median(&candidate->final);
+    return 0;
+}
+
+static int run_final(struct search *search, struct error *err) {
+    /* All repeat equally often, so that a submission's own cost weighs the same on each. */
+    double pace_ns = search->standard.ns;
+
+    begin_stage(search);
+    for (int round = 0; round < FINAL_ROUNDS; round++) {
+        if (round >= FINAL_ROUNDS_LEAST && stage_is_over(search))
+            break;
+        if (add_final_sample(search, &search->standard, pace_ns, err) < 0)
+            return -1;
+        for (size_t i = 0; i < search->rival_count; i++)
+            if (add_final_sample(search, &search->rivals[i], pace_ns, err) < 0)
+                return -1;
+    }
+    qsort(search->rivals, search->rival_count, sizeof *search->rivals, compare_times);
+    return 0;
+}
+
+static bool beats_the_noise(const struct candidate *rival, const struct candidate *standard) {
+    double noise = (samples_spread(&rival->final) + samples_spread(&standard->final)) / 2;
+
+    return standard->ns - rival->ns > fmax(noise, LEAST_GAIN * standard->ns);
+}
+
+static int output_of(struct search *search, struct candidate *candidate, void **ret,
+                     struct error *err) {
+    if (stopwatch_yield(&search->watch, err) < 0)
+        return -1;
+    return trial_output(&candidate->trial, search->rig, ret, err);
+}
+
+static int pick_winner(struct search *search, struct candidate **ret, struct error *err) {
+    const struct rig *rig = search->rig;
+    AUTO_FREE void *expected = NULL;
+
+    for (size_t i = 0; i < search->rival_count; i++) {
+        struct candidate *rival = &search->rivals[i];
+        AUTO_FREE void *found = NULL;
+        if (!beats_the_noise(rival, &search->standard))
+            continue;
+        if ((!expected && output_of(search, &search->standard, &expected, err) < 0) ||
+            output_of(search, rival, &found, err) < 0)
+            return -1;
+        if (data_agree(&rig->problem.output, expected, found, rig->tolerance)) {
+            *ret = rival;
+            return 0;
+        }
+        log_warning(
+            "a variant of '%s' (algorithm %u, workgroup %u) disagrees with the default, and "
+            "is not used",
+            rig->problem.kernel->name, rival->variant->algorithm, rival->variant->workgroup[0]);
+    }
+    *ret = &search->standard;
+    return 0;
+}
+
+static int enter_rivals(struct search *search, struct error *err) {
+    if (search->standard.ns > LONGEST_SEARCHED_NS || search->variants.count == 1)
+        return 0;
+    for (size_t i = 1; i < search->variants.count; i++)
+        search->rivals[search->rival_count++] =
+            (struct candidate){.variant = &search->variants.items[i], .ns = INFINITY};
+    begin_stage(search);
+    if (parallel_for(search->rival_count, search->watch.options->threads, compile_rival, search,
+                     err) < 0 ||
+        warm_up(search, err) < 0)
+        return -1;
+    return screen(search, err);
+}
+
+static int compete(struct search *search, struct candidate **ret, struct error *err) {
+    struct candidate *standard = &search->standard;
+
+    *standard = (struct candidate){.variant = &search->variants.items[0]};
+    search->timed = 1;
+    /* The first run may include the driver's own compilation, so it is not the one that counts. */
+    if (trial_compile(&standard->trial, search->rig, standard->variant, err) < 0 ||
+        sample(search, standard, INFINITY, &standard->ns, err) < 0 ||
+        sample(search, standard, standard->ns, &standard->ns, err) < 0 ||
+        enter_rivals(search, err) < 0)
+        return -1;
+    if (search->rival_count > 0 && run_final(search, err) < 0)
+        return -1;
+    return pick_winner(search, ret, err);
+}
+
+int search_problem(struct gpu *gpu, const struct plan *plan, const struct problem *problem,
+                   const struct tune_options *options, struct verdict *ret, struct error *err) {
+    AUTO(search) *search = calloc(1, sizeof *search);
+    struct candidate *winner;
+
+    if (!search)
+        return error_no_memory(err);
+    search->watch.options = options;
+    search->thread = pthread_self();
+    search->stage_ns = options->effort == EFFORT_HEAVY ? STAGE_HEAVY_NS : STAGE_WIDE_NS;
+    if (gpu_device(gpu)->software)
+        search->stage_ns /= SOFTWARE_STAGE_DIVISOR;
+
+    kernel_variants(problem, gpu_caps(gpu), options->effort, &search->variants);
+    if (search->variants.count == 0)
+        return error_set(err, ERROR_INTERNAL, "the kernel offers no variant");
+    if (stopwatch_yield(&search->watch, err) < 0 ||
+        rig_new(gpu, plan, problem, &search->rig, err) < 0 || compete(search, &winner, err) < 0)
+        return -1;
+    *ret = (struct verdict){
+        .variant = *winner->variant,
+        .shader = winner->trial.plan->dispatches.items[0].shader->name,
+        .cost_ns = winner->ns,
+        .default_cost_ns = search->standard.ns,
+        .improved = winner != &search->standard,
+        .candidates = search->timed,
+    };
+    return 0;
+}

@@ -1,0 +1,162 @@
+#include "tune/trial.h"
+
+#include "tune/data.h"
+
+/* Variants add in different orders, and round to their narrowest type at different points. */
+#define TOLERANCE_F16 2e-3
+#define TOLERANCE_F32 2e-5
+#define TOLERANCE_F64 1e-12
+
+static double tolerance_of(enum dtype dtype) {
+    if (dtype == DTYPE_F16)
+        return TOLERANCE_F16;
+    return dtype == DTYPE_F32 ? TOLERANCE_F32 : TOLERANCE_F64;
+}
+
+/* A job's own tensors are usually across the bus, where other variants win. */
+static enum gpu_memory memory_like(const struct storage *storage) {
+    if (storage->space == SPACE_INPUT)
+        return GPU_MEMORY_UPLOAD;
+    return storage->space == SPACE_OUTPUT ? GPU_MEMORY_READBACK : GPU_MEMORY_DEVICE;
+}
+
+/* Moves a view from the plan's storage to a new buffer of the rig. */
+static int adopt(struct rig *rig, const struct plan *plan, struct view *view, struct error *err) {
+    size_t index = rig->buffer_count;
+
+    if (view->storage == NO_STORAGE)
+        return 0;
+
+    const struct storage *storage = &plan->storages.items[view->storage];
+    enum gpu_memory memory = memory_like(storage);
+    if (view_count(view) > 0 &&
+        (uint64_t)view_extent(view) * dtype_size(view->dtype) > storage->bytes)
+        return error_set(err, ERROR_INTERNAL, "a view reaches past its storage");
+    /* The output is filled before it is checked, so it needs no data. */
+    if ((index == 0 ? gpu_buffer_new(rig->gpu, memory, GPU_USE_TUNING, storage->bytes,
+                                     &rig->buffers[index], err)
+                    : data_make_up(rig->gpu, memory, view, storage->bytes, index,
+                                   &rig->buffers[index], err)) < 0)
+        return -1;
+    rig->buffer_count++;
+    rig->tolerance = MAX(rig->tolerance, tolerance_of(view->dtype));
+    view->storage = (storage_id)index;
+    return 0;
+}
+
+static int adopt_all(struct rig *rig, const struct plan *plan, const struct view *views,
+                     size_t count, struct view *copies, struct error *err) {
+    for (size_t i = 0; i < count; i++) {
+        copies[i] = views[i];
+        if (adopt(rig, plan, &copies[i], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int rig_new(struct gpu *gpu, const struct plan *plan, const struct problem *problem,
+            struct rig **ret, struct error *err) {
+    const struct program *program = &problem->program;
+    AUTO(rig) *rig = calloc(1, sizeof *rig);
+
+    if (!rig)
+        return error_no_memory(err);
+    if (problem->input_count > KERNEL_INPUTS || program->operand_count > SLOTS ||
+        problem->output.storage == NO_STORAGE)
+        return error_set(err, ERROR_INTERNAL, "the problem is malformed");
+    rig->gpu = gpu;
+    rig->problem = *problem;
+    rig->problem.inputs = rig->inputs;
+    rig->problem.program.operands = rig->operands;
+    if (adopt(rig, plan, &rig->problem.output, err) < 0 ||
+        gpu_buffer_fill(rig->buffers[0], 0, err) < 0 ||
+        adopt_all(rig, plan, problem->inputs, problem->input_count, rig->inputs, err) < 0 ||
+        adopt_all(rig, plan, program->operands, program->operand_count, rig->operands, err) < 0)
+        return -1;
+    *ret = TAKE(rig);
+    return 0;
+}
+
+void rig_free(struct rig *rig) {
+    if (!rig)
+        return;
+    for (size_t i = 0; i < rig->buffer_count; i++)
+        gpu_buffer_free(rig->buffers[i]);
+    free(rig);
+}
+
+/* The rig's buffers are bound as weights, so the plan is all body and its job has no tensors. */
+static int fill_plan(struct plan *plan, const struct rig *rig, const struct variant *variant,
+                     struct error *err) {
+    struct dispatch dispatch;
+
+    for (uint32_t i = 0; i < rig->buffer_count; i++) {
+        struct weight weight = {.bytes = gpu_buffer_bytes(rig->buffers[i])};
+        storage_id id;
+        if (plan_add_storage(plan, SPACE_WEIGHT, i, weight.bytes, &id, err) < 0)
+            return -1;
+        if (!ARRAY_PUSH(plan->memory, &plan->weights, weight))
+            return error_no_memory(err);
+    }
+    if (kernel_dispatch(plan, &rig->problem, variant, gpu_caps(rig->gpu), &dispatch, err) < 0)
+        return -1;
+    if (!ARRAY_PUSH(NULL, &plan->dispatches, dispatch))
+        return error_no_memory(err);
+    ARRAY_FOREACH (storage, &plan->storages) {
+        if (storage->space != SPACE_ARENA)
+            continue;
+        storage->offset = plan->arena_bytes;
+        plan->arena_bytes += round_up(storage->bytes, STORAGE_ALIGNMENT);
+    }
+    return 0;
+}
+
+int trial_compile(struct trial *trial, const struct rig *rig, const struct variant *variant,
+                  struct error *err) {
+    AUTO(plan) *plan = plan_new();
+
+    if (!plan)
+        return error_no_memory(err);
+    if (fill_plan(plan, rig, variant, err) < 0 ||
+        gpu_executable_new(rig->gpu, plan, rig->buffers, GPU_COMPILE_TRIAL, &trial->executable,
+                           err) < 0)
+        return -1;
+    trial->plan = TAKE(plan);
+    return 0;
+}
+
+int trial_run(struct trial *trial, uint32_t repeats, double *ret_ns, struct error *err) {
+    uint64_t total_ns;
+
+    if (!trial->instance && gpu_instance_new(trial->executable, &trial->instance, err) < 0)
+        return -1;
+    if (gpu_instance_measure(trial->instance, &(struct gpu_job){0}, repeats, &total_ns, err) < 0)
+        return -1;
+    *ret_ns = (double)total_ns / repeats;
+    return 0;
+}
+
+int trial_output(struct trial *trial, const struct rig *rig, void **ret, struct error *err) {
+    struct gpu_buffer *output = rig->buffers[0];
+    uint8_t poison = rig->problem.kernel->updates_input ? 0 : UINT8_MAX;
+    AUTO_FREE void *data = malloc(gpu_buffer_bytes(output) + 1);
+    double ns;
+
+    if (!data)
+        return error_no_memory(err);
+    if (gpu_buffer_fill(output, poison, err) < 0 || trial_run(trial, 1, &ns, err) < 0 ||
+        gpu_buffer_read(output, 0, data, gpu_buffer_bytes(output), err) < 0)
+        return -1;
+    *ret = TAKE(data);
+    return 0;
+}
+
+void trial_rest(struct trial *trial) {
+    gpu_instance_free(TAKE(trial->instance));
+}
+
+void trial_clear(struct trial *trial) {
+    trial_rest(trial);
+    gpu_executable_free(TAKE(trial->executable));
+    plan_free(TAKE(trial->plan));
+}

@@ -1,0 +1,42 @@
+/* One problem taken out of its plan and given data of its own, and the variants tried on it. */
+#pragma once
+
+#include "gpu/executable.h"
+#include "kernels/kernel.h"
+
+enum {
+    RIG_TENSORS = 1 + KERNEL_INPUTS + SLOTS
+};
+
+struct rig {
+    struct gpu *gpu;
+    struct problem problem; /* its storage i is `buffers[i]`, and the output's is 0 */
+    struct view inputs[KERNEL_INPUTS], operands[SLOTS];
+    size_t buffer_count;
+    struct gpu_buffer *buffers[RIG_TENSORS];
+    double tolerance; /* for data_agree() */
+};
+
+/* `plan` must outlive the rig. Blocks. */
+int rig_new(struct gpu *gpu, const struct plan *plan, const struct problem *problem,
+            struct rig **ret, struct error *err);
+void rig_free(struct rig *rig);
+DEFINE_AUTO(rig)
+
+/* Zeroed, it holds nothing. */
+struct trial {
+    struct plan *plan;
+    struct gpu_executable *executable;
+    struct gpu_instance *instance; /* made by the first run */
+};
+
+/* Blocks while the pipeline compiles. Threads may compile trials on one rig at once. */
+int trial_compile(struct trial *trial, const struct rig *rig, const struct variant *variant,
+                  struct error *err);
+/* The mean GPU time of `repeats` runs, one after the other. */
+int trial_run(struct trial *trial, uint32_t repeats, double *ret_ns, struct error *err);
+/* Runs it on a poisoned output, and gives the output's storage for the caller to free(). */
+int trial_output(struct trial *trial, const struct rig *rig, void **ret, struct error *err);
+/* Frees its scratch memory until the next run. */
+void trial_rest(struct trial *trial);
+void trial_clear(struct trial *trial);
