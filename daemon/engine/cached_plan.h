@@ -1,0 +1,92 @@
+/* A compiled segment with all that it needs on the device: weights, pipelines and instances. Any
+ * thread, but what blocks is for workers. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/hash.h"
+#include "engine/plan_key.h"
+#include "engine/registry.h"
+#include "gpu/executable.h"
+
+/* An instance of a plan, lent to one run at a time. */
+struct slot {
+    struct cached_plan *owner;
+    struct gpu_instance *instance;
+    struct gpu_buffer **discards; /* where outputs go that a job does not want */
+    uint64_t bytes;
+    uint64_t binding; /* a hash of the buffers of its last run */
+    struct slot *next;
+};
+
+enum plan_state {
+    PLAN_BUILDING,
+    PLAN_READY,
+    PLAN_FAILED
+};
+
+struct cached_plan {
+    struct engine *engine;
+    struct arena *memory; /* of the request */
+    struct plan_request request;
+    struct plan_key key;
+    atomic_uint references;
+    struct task disposal;
+
+    /* Set by cached_plan_build(), and constant after. */
+    struct plan *plan;
+    enum segment_end end;
+    size_t next_node, question_count, output_count;
+    const struct handover *outputs;
+    struct weight_set *weights;
+    struct gpu_executable *executable;
+    uint64_t choices_generation;
+    uint32_t hot_jobs; /* after which it is worth tuning */
+
+    _Atomic uint64_t bytes; /* on the host and the device, weights aside */
+    _Atomic uint64_t runs, expected_ns;
+    atomic_bool tuning_tried;
+
+    pthread_mutex_t lock;
+    pthread_cond_t slot_returned;
+    struct slot *idle;
+    uint32_t slot_count, slot_limit, waiters;
+
+    /* The cache's. */
+    atomic_bool cached;
+    enum plan_state state;
+    struct error *failure;
+    struct cached_plan *prev, *next;
+    UT_hash_handle hh;
+};
+
+/* Copies the request. Does not block. */
+int cached_plan_new(struct engine *engine, const struct plan_request *request,
+                    struct cached_plan **ret, struct error *err);
+/* Compiles the plan and its pipelines, and uploads its weights. Blocks. */
+int cached_plan_build(struct cached_plan *plan, struct error *err);
+
+struct cached_plan *cached_plan_ref(struct cached_plan *plan);
+/* Drops a reference. The last one leaves the work to a worker, so this never blocks. */
+void cached_plan_free(struct cached_plan *plan);
+DEFINE_AUTO(cached_plan)
+/* The same, but the last one blocks until the memory is free. */
+void cached_plan_free_now(struct cached_plan *plan);
+
+/* An idle slot, by preference one that last ran with `binding`. Otherwise NULL, and whether
+ * slot_take() could make another. Never blocks. */
+struct slot *slot_try_take(struct cached_plan *plan, uint64_t binding, bool *ret_can_grow);
+/* Makes a slot if the plan may have another, else waits for one. Blocks. */
+int slot_take(struct cached_plan *plan, struct slot **ret, struct error *err);
+/* Points the outputs that have neither buffer nor data at memory of the slot's own. */
+int slot_discard_outputs(struct slot *slot, struct gpu_tensor *outputs, struct error *err);
+/* Does that, and binds a run. */
+int slot_bind(struct slot *slot, const struct gpu_tensor *inputs, struct gpu_tensor *outputs,
+              struct error *err);
+/* Counts a run that succeeded. */
+void slot_note_run(struct slot *slot, uint64_t gpu_ns);
+void slot_return(struct slot *slot);
+
+/* Take, bind, run and return. Adds to `*gpu_ns`. Blocks. */
+int cached_plan_run(struct cached_plan *plan, const struct gpu_tensor *inputs,
+                    struct gpu_tensor *outputs, uint64_t *gpu_ns, struct error *err);

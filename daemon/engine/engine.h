@@ -1,0 +1,96 @@
+/* The engine owns the GPU, the loaded models, their plans and the jobs. With load.h, host_buffer.h,
+ * job.h and inspect.h this is what the server sees of it.
+ *
+ * It is driven by an event loop, which must call engine_step() on every turn. Functions are for
+ * that thread and never block, unless they say that they are for a worker: call those from a task
+ * given to engine_offload(). */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "engine/workers.h"
+#include "gpu/gpu.h"
+#include "plan/choices.h"
+
+/* In a field that allows it: the value follows from the device. */
+#define ENGINE_AUTO UINT32_MAX
+
+struct engine_config {
+    struct gpu_config gpu;
+    const char *state_directory; /* NULL: nothing is kept */
+    bool no_fusion;
+
+    uint32_t effort;   /* of tuning in the background: an enum effort, or ENGINE_AUTO */
+    uint32_t hot_jobs; /* after which a plan is tuned */
+
+    uint32_t idle_models, idle_model_seconds; /* that stay loaded with no client */
+    uint32_t plans;
+    uint64_t plan_bytes;     /* of all plans and their instances, weights aside; 0: automatic */
+    uint32_t instances;      /* of one plan */
+    uint64_t instance_bytes; /* past which a plan gets no more than two instances */
+    uint32_t spin_us;        /* jobs up to this long are polled, not slept on; or ENGINE_AUTO */
+    uint32_t workers;        /* threads for jobs that compile or have several segments */
+
+    uint64_t model_bytes;  /* of a model's files together */
+    uint64_t buffer_bytes; /* that one client may register */
+    uint64_t result_bytes; /* that one job may return outside the client's buffers */
+    uint32_t loop_turns;   /* of all the Loop and Scan nodes of one job */
+};
+
+/* What the engine knows of a connection. It starts zeroed, and outlives its jobs and buffers. */
+struct client {
+    atomic_bool gone;
+    uint64_t buffer_bytes;
+    uint32_t worker_jobs;
+};
+
+struct engine;
+
+/* Blocks, for up to a second. The strings in `config` must outlive the engine. */
+int engine_new(const struct engine_config *config, struct engine **ret, struct error *err);
+/* Every job and offloaded task must be done, and every handle freed. Blocks. */
+void engine_free(struct engine *engine);
+DEFINE_AUTO(engine)
+
+/* When this is readable, call engine_clear_fd() and then engine_step(). */
+int engine_fd(const struct engine *engine);
+void engine_clear_fd(struct engine *engine);
+
+#define ENGINE_NO_DEADLINE UINT64_MAX
+
+/* Starts the jobs that can start, and calls back for the jobs and tasks that have ended. Returns
+ * when, by clock_ns(), it wants the next call: 0 means at once, without sleeping. */
+uint64_t engine_step(struct engine *engine);
+
+/* Fails the client's waiting jobs, and has its running ones stop as soon as they can. */
+void engine_forget_client(struct engine *engine, struct client *client);
+
+/* Cancels all tuning, for good. */
+void engine_stop_tuning(struct engine *engine);
+bool engine_is_tuning(const struct engine *engine);
+
+enum lane {
+    LANE_REQUESTS,
+    LANE_JOBS,
+    LANE_MEMORY, /* one thread, so a task sees all memory that was released before it as freed */
+    LANE_TUNING,
+    LANES
+};
+
+/* Any thread. */
+void engine_offload(struct engine *engine, enum lane lane, struct task *task);
+/* Any thread. Only the task's `done` is called. */
+void engine_post(struct engine *engine, struct task *task);
+
+/* Any thread. */
+struct gpu *engine_gpu(const struct engine *engine);
+enum effort engine_effort(const struct engine *engine);
+
+/* Worker, on LANE_MEMORY. Gives back cached memory; from a level of 34 also the older half of the
+ * plans, from 67 all that are not in use, and at 100 the models that no client holds. Returns the
+ * device memory freed. */
+uint64_t engine_collect(struct engine *engine, uint32_t level);
+
+/* Worker. Reports each of the engine's figures. The strings are valid during the call. */
+typedef void counter_visitor(void *context, const char *group, const char *name, uint64_t value);
+void engine_list_counters(struct engine *engine, counter_visitor *visit, void *context);

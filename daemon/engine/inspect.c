@@ -1,0 +1,113 @@
+#include "engine/inspect.h"
+
+#include "engine/plan_cache.h"
+#include "engine/state.h"
+
+struct profiling {
+    struct job *job;
+    struct slot *slot;
+    uint32_t repeats;
+    struct gpu_job run;
+    struct arena *memory;
+};
+
+int inspect_plan(struct job *job, bool warm, struct cached_plan **ret, struct error *err) {
+    struct plan_request request = job_plan_request(job);
+    AUTO(cached_plan) *plan = NULL;
+    struct slot *slot;
+
+    if (plan_cache_get(job->engine->plans, &request, &plan, err) < 0)
+        return -1;
+    if (warm && plan->runs == 0) {
+        if (slot_take(plan, &slot, err) < 0)
+            return -1;
+        slot_return(slot);
+        plan_cache_trim(job->engine->plans);
+    }
+    *ret = TAKE(plan);
+    return 0;
+}
+
+static int compare_times(const void *a, const void *b) {
+    uint64_t first = *(const uint64_t *)a;
+    uint64_t second = *(const uint64_t *)b;
+
+    return (first > second) - (first < second);
+}
+
+static uint64_t median(uint64_t *times, size_t count) {
+    qsort(times, count, sizeof *times, compare_times);
+    return times[count / 2];
+}
+
+static int supply_tensors(struct profiling *profiling, struct error *err) {
+    const struct job *job = profiling->job;
+    const struct plan *plan = profiling->slot->owner->plan;
+    struct gpu_tensor *inputs =
+        ARENA_NEW(profiling->memory, struct gpu_tensor, job->input_count + plan->outputs.count + 1);
+
+    if (!inputs)
+        return error_no_memory(err);
+    for (size_t i = 0; i < job->input_count; i++) {
+        inputs[i] = job->input_tensors[i];
+        if (inputs[i].buffer || inputs[i].data)
+            continue;
+        uint64_t bytes = tensor_bytes(job->inputs[i].dtype, &job->inputs[i].shape);
+        inputs[i].data = arena_alloc(profiling->memory, bytes + 1, 1);
+        if (!inputs[i].data)
+            return error_no_memory(err);
+    }
+    profiling->run = (struct gpu_job){inputs, inputs + job->input_count};
+    return slot_discard_outputs(profiling->slot, inputs + job->input_count, err);
+}
+
+static int measure(struct profiling *profiling, struct gpu_span *spans, uint64_t *ret_ns,
+                   struct error *err) {
+    struct gpu_instance *instance = profiling->slot->instance;
+    size_t count = profiling->slot->owner->plan->dispatches.count;
+    size_t repeats = profiling->repeats;
+    /* A row for each dispatch, and a last one for the whole run. */
+    uint64_t *times = ARENA_NEW(profiling->memory, uint64_t, (count + 1) * repeats);
+
+    if (!times)
+        return error_no_memory(err);
+    uint64_t *whole = times + count * repeats;
+    if (gpu_instance_run(instance, &profiling->run, NULL, err) < 0)
+        return -1;
+    for (size_t repeat = 0; repeat < repeats; repeat++) {
+        if (profiling->job->client->gone)
+            return error_set(err, ERROR_CANCELLED, "the client is gone");
+        if (gpu_instance_run(instance, &profiling->run, &whole[repeat], err) < 0 ||
+            gpu_instance_profile(instance, &profiling->run, spans, err) < 0)
+            return -1;
+        for (size_t i = 0; i < count; i++)
+            times[i * repeats + repeat] = spans[i].end_ns - spans[i].start_ns;
+    }
+
+    for (size_t i = 0; i < count; i++) {
+        spans[i].start_ns = i > 0 ? spans[i - 1].end_ns : 0;
+        spans[i].end_ns = spans[i].start_ns + median(times + i * repeats, repeats);
+    }
+    *ret_ns = median(whole, repeats);
+    return 0;
+}
+
+int inspect_profile(struct job *job, struct cached_plan *plan, uint32_t repeats,
+                    struct gpu_span *spans, uint64_t *ret_ns, struct error *err) {
+    AUTO(arena) *memory = arena_new(job->engine->config.result_bytes);
+    struct profiling profiling = {job, .repeats = repeats, .memory = memory};
+
+    if (repeats < 1 || repeats > LIMIT_PROFILE_REPEATS)
+        return error_set(err, ERROR_LIMIT, "a profile takes from 1 to %d repeats",
+                         LIMIT_PROFILE_REPEATS);
+    if (!memory)
+        return error_no_memory(err);
+    if (slot_take(plan, &profiling.slot, err) < 0)
+        return -1;
+
+    engine_begin_activity(job->engine);
+    int result = supply_tensors(&profiling, err) < 0 ? -1 : measure(&profiling, spans, ret_ns, err);
+    engine_end_activity(job->engine);
+    slot_return(profiling.slot);
+    return result;
+}

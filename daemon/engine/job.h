@@ -1,0 +1,119 @@
+/* One run of a model for a client. It is put together and freed on the event loop:
+ *
+ *     job_new -> job_add_input... -> job_add_output... -> job_seal -> job_submit -> done
+ */
+#pragma once
+
+#include "engine/host_buffer.h"
+#include "engine/load.h"
+#include "engine/plan_key.h"
+#include "gpu/executable.h"
+
+/* Inputs that one job passes, and outputs that it names. */
+#define LIMIT_JOB_TENSORS 4096
+
+struct input_spec {
+    const char *name; /* NULL: the model's input at the same position */
+    enum dtype dtype;
+    size_t rank;
+    const int64_t *dims;
+
+    struct host_buffer *buffer;
+    uint64_t offset;
+    bool has_data; /* with no buffer */
+    const void *data;
+    size_t data_bytes;
+};
+
+struct output_spec {
+    const char *name;           /* NULL: the model's output at the same position */
+    struct host_buffer *buffer; /* NULL: the job provides the memory */
+    uint64_t offset;
+    uint64_t capacity; /* UINT64_MAX: to the buffer's end */
+    bool may_spill;    /* if it does not fit, the job provides the memory */
+};
+
+enum result_place {
+    RESULT_IN_BUFFER,
+    RESULT_IN_MEMORY,
+    RESULT_IN_FILE
+};
+
+struct job_output {
+    struct output_spec spec; /* with the model's own copy of the name */
+    size_t index;            /* among the model's outputs */
+
+    /* Once the job has succeeded. */
+    struct port port;
+    uint64_t bytes;
+    enum result_place place;
+    uint64_t offset; /* in the buffer, or the job's `result_memory` or `result_fd` */
+};
+
+struct job_outline {
+    struct client *client;
+    struct model_handle *handle;
+    size_t input_count, output_count; /* that will be added; no outputs means all of them */
+    size_t data_bytes;                /* the sum over the inputs */
+    bool shapes_only;                 /* for inspect.h: inputs, types and elements are optional */
+};
+
+struct job {
+    /* The caller's. `done` is called on the event loop, and frees the job. */
+    void (*done)(struct job *job);
+    uint64_t id;
+    size_t request_bytes;
+
+    struct engine *engine;
+    struct client *client;
+    struct model_handle *handle;
+    bool shapes_only;
+
+    /* The required inputs in the model's order, then the optional ones that were given. */
+    size_t input_count, inputs_added;
+    struct handover *inputs;
+    struct gpu_tensor *input_tensors;
+    struct host_buffer **input_buffers;
+    uint8_t *spare_data;
+
+    size_t output_count;
+    struct job_output *outputs;
+    struct gpu_tensor *output_tensors; /* one for each of the model's outputs */
+
+    /* The results. The caller may take `result_fd`, a sealed memfd. */
+    uint8_t *result_memory;
+    int result_fd;
+    uint8_t *result_mapping;
+    uint64_t result_file_bytes, gpu_ns;
+
+    /* The queue's. */
+    struct cached_plan *plan;
+    struct slot *slot;
+    uint64_t looked_up;
+    bool needs_worker;
+    struct task task;
+    struct job *prev, *next;
+    struct flight {
+        struct job *jobs;
+        bool started;
+        uint64_t expected_ns, deadline_ns;
+        struct flight *prev, *next;
+    } flight; /* see flight.h */
+
+    struct error error; /* its code is ERROR_NONE unless the job failed */
+};
+
+int job_new(const struct job_outline *outline, struct job **ret, struct error *err);
+void job_free(struct job *job);
+DEFINE_AUTO(job)
+
+/* These check against what the model declares, copy what they need and reference the buffer. */
+int job_add_input(struct job *job, const struct input_spec *spec, struct error *err);
+int job_add_output(struct job *job, const struct output_spec *spec, struct error *err);
+int job_seal(struct job *job, struct error *err);
+
+/* Takes the job. It starts, at the earliest, in the next engine_step(). */
+void job_submit(struct job *job);
+
+/* What its first plan is compiled for. Valid as long as the job. */
+struct plan_request job_plan_request(const struct job *job);

@@ -1,0 +1,297 @@
+#include "engine/plan_cache.h"
+
+#include <utlist.h>
+
+#include "engine/state.h"
+
+struct plan_cache {
+    struct engine *engine;
+    _Atomic uint64_t generation;
+    atomic_bool hot;
+
+    pthread_mutex_t lock;
+    pthread_cond_t built;
+    struct cached_plan *table, *by_age;
+    struct plan_cache_stats stats;
+};
+
+int plan_cache_new(struct engine *engine, struct plan_cache **ret, struct error *err) {
+    struct plan_cache *cache = calloc(1, sizeof *cache);
+
+    if (!cache)
+        return error_no_memory(err);
+    cache->engine = engine;
+    cache->generation = 1;
+    pthread_mutex_init(&cache->lock, NULL);
+    pthread_cond_init(&cache->built, NULL);
+    *ret = cache;
+    return 0;
+}
+
+void plan_cache_free(struct plan_cache *cache) {
+    if (!cache)
+        return;
+    pthread_cond_destroy(&cache->built);
+    pthread_mutex_destroy(&cache->lock);
+    free(cache);
+}
+
+/* The functions up to the next public one are called with the lock held. */
+
+static struct cached_plan *look_up(struct plan_cache *cache, const struct plan_key *key) {
+    struct cached_plan *plan;
+
+    HASH_FIND_BYHASHVALUE(hh, cache->table, key->words, key->bytes, key->hash, plan);
+    return plan;
+}
+
+static struct cached_plan *use(struct plan_cache *cache, struct cached_plan *plan) {
+    DL_DELETE(cache->by_age, plan);
+    DL_APPEND(cache->by_age, plan);
+    cache->stats.hits++;
+    return cached_plan_ref(plan);
+}
+
+/* When memory runs out the plan stays out of the cache, and still serves its caller. */
+static void insert(struct plan_cache *cache, struct cached_plan *plan) {
+    const struct plan_key *key = &plan->key;
+
+    HASH_ADD_KEYPTR_BYHASHVALUE(hh, cache->table, key->words, key->bytes, key->hash, plan);
+    if (!plan->hh.tbl)
+        return;
+    DL_APPEND(cache->by_age, plan);
+    cached_plan_ref(plan);
+    plan->cached = true;
+    cache->stats.cached++;
+}
+
+/* Moves the cache's reference to `removed`, a list to be freed once the lock is given up. */
+static void remove_plan(struct plan_cache *cache, struct cached_plan *plan,
+                        struct cached_plan **removed) {
+    HASH_DELETE(hh, cache->table, plan);
+    DL_DELETE(cache->by_age, plan);
+    LL_PREPEND(*removed, plan);
+    plan->cached = false;
+    cache->stats.cached--;
+}
+
+static bool is_unused(const struct cached_plan *plan) {
+    return atomic_load(&plan->references) == 1;
+}
+
+static uint64_t total_bytes(const struct plan_cache *cache) {
+    const struct cached_plan *plan;
+    uint64_t bytes = 0;
+
+    DL_FOREACH (cache->by_age, plan)
+        bytes += plan->bytes;
+    return bytes;
+}
+
+static void unlock_and_free(struct plan_cache *cache, struct cached_plan *removed) {
+    struct cached_plan *plan;
+    struct cached_plan *next;
+
+    pthread_mutex_unlock(&cache->lock);
+    LL_FOREACH_SAFE (removed, plan, next)
+        cached_plan_free_now(plan);
+}
+
+struct cached_plan *plan_cache_find(struct plan_cache *cache, const struct plan_request *request) {
+    struct plan_key key;
+    struct error ignored;
+
+    if (plan_key_init(&key, request, &ignored) < 0)
+        return NULL;
+    pthread_mutex_lock(&cache->lock);
+    struct cached_plan *plan = look_up(cache, &key);
+    plan = plan && plan->state == PLAN_READY ? use(cache, plan) : NULL;
+    pthread_mutex_unlock(&cache->lock);
+    plan_key_reset(&key);
+    return plan;
+}
+
+uint64_t plan_cache_generation(const struct plan_cache *cache) {
+    return cache->generation;
+}
+
+/* Called with the lock held, which it gives up. */
+static int wait_for_build(struct plan_cache *cache, struct cached_plan *found,
+                          struct cached_plan **ret, struct error *err) {
+    AUTO(cached_plan) *plan = use(cache, found);
+
+    while (plan->state == PLAN_BUILDING)
+        pthread_cond_wait(&cache->built, &cache->lock);
+    pthread_mutex_unlock(&cache->lock);
+
+    if (plan->state == PLAN_READY) {
+        *ret = TAKE(plan);
+        return 0;
+    }
+    if (!plan->failure)
+        return error_no_memory(err);
+    *err = *plan->failure;
+    return -1;
+}
+
+static void publish(struct plan_cache *cache, struct cached_plan *plan,
+                    const struct error *failure) {
+    struct cached_plan *removed = NULL;
+
+    if (failure && (plan->failure = malloc(sizeof *failure)))
+        *plan->failure = *failure;
+
+    pthread_mutex_lock(&cache->lock);
+    plan->state = failure ? PLAN_FAILED : PLAN_READY;
+    if (failure && plan->cached)
+        remove_plan(cache, plan, &removed);
+    cache->stats.builds++;
+    cache->generation++;
+    pthread_cond_broadcast(&cache->built);
+    unlock_and_free(cache, removed);
+}
+
+int plan_cache_get(struct plan_cache *cache, const struct plan_request *request,
+                   struct cached_plan **ret, struct error *err) {
+    AUTO(cached_plan) *plan = plan_cache_find(cache, request);
+
+    if (plan) {
+        *ret = TAKE(plan);
+        return 0;
+    }
+    if (cached_plan_new(cache->engine, request, &plan, err) < 0)
+        return -1;
+
+    pthread_mutex_lock(&cache->lock);
+    struct cached_plan *found = look_up(cache, &plan->key);
+    if (found)
+        return wait_for_build(cache, found, ret, err);
+    insert(cache, plan);
+    pthread_mutex_unlock(&cache->lock);
+
+    int result = cached_plan_build(plan, err);
+    publish(cache, plan, result < 0 ? err : NULL);
+    if (result < 0)
+        return -1;
+    plan_cache_trim(cache);
+    *ret = TAKE(plan);
+    return 0;
+}
+
+int plan_cache_renew(struct plan_cache *cache, struct cached_plan *old, struct cached_plan **ret,
+                     struct error *err) {
+    AUTO(cached_plan) *plan = NULL;
+    struct cached_plan *removed = NULL;
+
+    if (cached_plan_new(cache->engine, &old->request, &plan, err) < 0 ||
+        cached_plan_build(plan, err) < 0)
+        return -1;
+    plan->state = PLAN_READY;
+    plan->hot_jobs = old->hot_jobs;
+    plan->runs = old->runs;
+    plan->expected_ns = old->expected_ns;
+    plan->tuning_tried = old->tuning_tried;
+
+    /* Whatever stands there now was made with older choices. If nothing does, the plan was evicted
+     * or its model unloaded, and it must not come back. */
+    pthread_mutex_lock(&cache->lock);
+    struct cached_plan *current = look_up(cache, &plan->key);
+    if (current) {
+        remove_plan(cache, current, &removed);
+        insert(cache, plan);
+        cache->stats.renewals++;
+        cache->generation++;
+    }
+    unlock_and_free(cache, removed);
+    *ret = TAKE(plan);
+    return 0;
+}
+
+void plan_cache_trim(struct plan_cache *cache) {
+    const struct engine_config *config = &cache->engine->config;
+    struct cached_plan *removed = NULL;
+    struct cached_plan *plan;
+    struct cached_plan *next;
+
+    pthread_mutex_lock(&cache->lock);
+    uint64_t bytes = total_bytes(cache);
+    DL_FOREACH_SAFE (cache->by_age, plan, next) {
+        if (!next || (cache->stats.cached <= config->plans && bytes <= config->plan_bytes))
+            break;
+        if (!is_unused(plan))
+            continue;
+        bytes -= MIN(bytes, plan->bytes);
+        remove_plan(cache, plan, &removed);
+        cache->stats.evictions++;
+    }
+    unlock_and_free(cache, removed);
+}
+
+size_t plan_cache_evict(struct plan_cache *cache, uint32_t percent) {
+    struct cached_plan *removed = NULL;
+    struct cached_plan *plan;
+    struct cached_plan *next;
+    size_t unused = 0;
+    size_t evicted = 0;
+
+    pthread_mutex_lock(&cache->lock);
+    DL_FOREACH (cache->by_age, plan)
+        unused += is_unused(plan);
+    size_t wanted = ceil_div(unused * percent, 100);
+    DL_FOREACH_SAFE (cache->by_age, plan, next) {
+        if (evicted < wanted && is_unused(plan)) {
+            remove_plan(cache, plan, &removed);
+            evicted++;
+        }
+    }
+    cache->stats.evictions += evicted;
+    unlock_and_free(cache, removed);
+    return evicted;
+}
+
+void plan_cache_drop(struct plan_cache *cache, const struct loaded_model *loaded) {
+    struct cached_plan *removed = NULL;
+    struct cached_plan *plan;
+    struct cached_plan *next;
+
+    pthread_mutex_lock(&cache->lock);
+    DL_FOREACH_SAFE (cache->by_age, plan, next)
+        if (!loaded || plan->request.loaded == loaded)
+            remove_plan(cache, plan, &removed);
+    unlock_and_free(cache, removed);
+}
+
+struct cached_plan *plan_cache_pick(struct plan_cache *cache, plan_score *score,
+                                    const void *context) {
+    struct cached_plan *best = NULL;
+    struct cached_plan *plan;
+    uint64_t best_score = 0;
+
+    pthread_mutex_lock(&cache->lock);
+    DL_FOREACH (cache->by_age, plan) {
+        uint64_t points = plan->state == PLAN_READY ? score(plan, context) : 0;
+        if (points > best_score) {
+            best = plan;
+            best_score = points;
+        }
+    }
+    if (best)
+        cached_plan_ref(best);
+    pthread_mutex_unlock(&cache->lock);
+    return best;
+}
+
+void plan_cache_note_hot(struct plan_cache *cache) {
+    cache->hot = true;
+}
+
+bool plan_cache_take_hot(struct plan_cache *cache) {
+    return cache->hot && atomic_exchange(&cache->hot, false);
+}
+
+void plan_cache_stats(struct plan_cache *cache, struct plan_cache_stats *ret) {
+    pthread_mutex_lock(&cache->lock);
+    *ret = cache->stats;
+    ret->bytes = total_bytes(cache);
+    pthread_mutex_unlock(&cache->lock);
+}

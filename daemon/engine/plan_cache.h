@@ -1,0 +1,46 @@
+/* The plans of all models, least recently used first, bounded in number and in bytes. Any thread.
+ * Plans are returned with a reference; one that leaves the cache stays good for those who have it.
+ */
+#pragma once
+
+#include "engine/cached_plan.h"
+
+struct plan_cache;
+
+int plan_cache_new(struct engine *engine, struct plan_cache **ret, struct error *err);
+/* It must be empty. */
+void plan_cache_free(struct plan_cache *cache);
+
+/* The plan if it is ready, else NULL. Never blocks. */
+struct cached_plan *plan_cache_find(struct plan_cache *cache, const struct plan_request *request);
+/* Grows whenever a plan becomes ready, so a miss need not be looked up again until it has. */
+uint64_t plan_cache_generation(const struct plan_cache *cache);
+
+/* Builds the plan if need be, or waits for the thread that is building it. Blocks. */
+int plan_cache_get(struct plan_cache *cache, const struct plan_request *request,
+                   struct cached_plan **ret, struct error *err);
+/* Builds `old` again with today's tuned choices, and caches the result in its place. Blocks. */
+int plan_cache_renew(struct plan_cache *cache, struct cached_plan *old, struct cached_plan **ret,
+                     struct error *err);
+
+/* These three block while they free. The first evicts down to the limits. */
+void plan_cache_trim(struct plan_cache *cache);
+/* Evicts the older `percent` of the plans that are not in use, rounded up. Returns how many. */
+size_t plan_cache_evict(struct plan_cache *cache, uint32_t percent);
+/* Removes every plan of the model, or with NULL of all models. */
+void plan_cache_drop(struct plan_cache *cache, const struct loaded_model *loaded);
+
+/* The ready plan with the highest score above 0, or NULL. `score` must not block. */
+typedef uint64_t plan_score(const struct cached_plan *plan, const void *context);
+struct cached_plan *plan_cache_pick(struct plan_cache *cache, plan_score *score,
+                                    const void *context);
+
+/* A flag that a plan has become worth tuning; taking it clears it. */
+void plan_cache_note_hot(struct plan_cache *cache);
+bool plan_cache_take_hot(struct plan_cache *cache);
+
+struct plan_cache_stats {
+    uint64_t cached, bytes;
+    uint64_t hits, builds, evictions, renewals;
+};
+void plan_cache_stats(struct plan_cache *cache, struct plan_cache_stats *ret);

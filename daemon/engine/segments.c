@@ -1,0 +1,176 @@
+#include "engine/segments.h"
+
+#include "engine/control.h"
+#include "engine/plan_cache.h"
+#include "engine/results.h"
+
+/* Where a graph has got to. */
+struct position {
+    const struct graph *graph;
+    size_t node;
+    struct bindings live, answers;
+};
+
+static void position_reset(struct position *position) {
+    bindings_reset(&position->live);
+    bindings_reset(&position->answers);
+}
+
+static void describe(const struct bindings *bindings, struct handover *handovers) {
+    ARRAY_FOREACH (binding, bindings) {
+        const struct tensor *tensor = binding->tensor;
+        *handovers++ = (struct handover){binding->symbol, tensor->dtype, tensor->shape,
+                                         binding->known ? tensor->place.data : NULL};
+    }
+}
+
+static int find_plan(const struct job *job, const struct position *position,
+                     struct cached_plan **ret, struct error *err) {
+    size_t inputs = position->live.count;
+    size_t answers = position->answers.count;
+    AUTO_FREE struct handover *handovers = calloc(inputs + answers + 1, sizeof *handovers);
+    struct plan_request request = job_plan_request(job);
+
+    if (atomic_load(&job->client->gone))
+        return error_set(err, ERROR_CANCELLED, "the client is gone");
+    if (!handovers)
+        return error_no_memory(err);
+    describe(&position->live, handovers);
+    describe(&position->answers, handovers + inputs);
+    request.segment = (struct segment_request){
+        .model = request.segment.model,
+        .graph = position->graph,
+        .first_node = position->node,
+        .input_count = inputs,
+        .inputs = handovers,
+        .answer_count = answers,
+        .answers = handovers + inputs,
+    };
+    return plan_cache_get(job->engine->plans, &request, ret, err);
+}
+
+static int execute(struct job *job, struct cached_plan *plan, const struct bindings *live,
+                   struct gpu_tensor *outputs, struct error *err) {
+    size_t count = 0;
+
+    if (plan->plan->dispatches.count == 0)
+        return 0;
+    AUTO_FREE struct gpu_tensor *inputs = calloc(live->count + 1, sizeof *inputs);
+    if (!inputs)
+        return error_no_memory(err);
+    ARRAY_FOREACH (binding, live)
+        if (!binding->known)
+            inputs[count++] = binding->tensor->place;
+    return cached_plan_run(plan, inputs, outputs, &job->gpu_ns, err);
+}
+
+/* A known tensor is copied, since its plan may be evicted before the job is done with it. */
+static int make_output(struct engine *engine, const struct handover *output, struct tensor **ret,
+                       struct error *err) {
+    if (!output->data)
+        return tensor_new_output(engine, &(struct port){output->dtype, output->shape}, ret, err);
+    if (tensor_new_host(output->dtype, &output->shape, ret, err) < 0)
+        return -1;
+    memcpy((*ret)->elements, output->data, (*ret)->bytes);
+    return 0;
+}
+
+static int run_segment(struct job *job, struct cached_plan *plan, const struct bindings *live,
+                       struct bindings *outputs, struct error *err) {
+    AUTO_FREE struct gpu_tensor *places = calloc(plan->output_count + 1, sizeof *places);
+    size_t count = 0;
+
+    if (!places)
+        return error_no_memory(err);
+    for (size_t i = 0; i < plan->output_count; i++) {
+        const struct handover *output = &plan->outputs[i];
+        AUTO(tensor) *tensor = NULL;
+        if (make_output(job->engine, output, &tensor, err) < 0 ||
+            bindings_add(outputs, output->symbol, tensor, output->data, err) < 0)
+            return -1;
+        if (!output->data)
+            places[count++] = tensor->place;
+    }
+    return execute(job, plan, live, places, err);
+}
+
+/* Moves the last `count` live tensors to the answers. */
+static int take_answers(struct position *position, size_t count, struct error *err) {
+    struct bindings *live = &position->live;
+
+    for (size_t i = live->count - count; i < live->count; i++) {
+        AUTO(tensor) *answer = NULL;
+        if (tensor_to_host(live->items[i].tensor, &answer, err) < 0 ||
+            bindings_add(&position->answers, NO_SYMBOL, answer, true, err) < 0)
+            return -1;
+    }
+    while (count-- > 0)
+        tensor_free(live->items[--live->count].tensor);
+    return 0;
+}
+
+/* Runs a segment that is not its graph's last, and whatever it stopped for. */
+static int advance(struct runner *runner, struct position *position, struct cached_plan *plan,
+                   struct error *err) {
+    AUTO_BINDINGS outputs = {0};
+
+    if (run_segment(runner->job, plan, &position->live, &outputs, err) < 0)
+        return -1;
+    bindings_move(&position->live, &outputs);
+    if (plan->end == SEGMENT_CONTROL || plan->next_node != position->node)
+        bindings_reset(&position->answers);
+    position->node = plan->next_node;
+    if (plan->end == SEGMENT_QUESTION)
+        return take_answers(position, plan->question_count, err);
+
+    const struct node *node = &position->graph->nodes[position->node++];
+    if (control_run(runner, node, &position->live, err) < 0)
+        return error_wrap(err, "node '%s' (%s)", node->name, node->op_type);
+    return 0;
+}
+
+/* Goes on until the plan that finishes the graph, and returns that one unrun. */
+static int reach_last_plan(struct runner *runner, struct position *position,
+                           struct cached_plan **ret, struct error *err) {
+    for (;;) {
+        AUTO(cached_plan) *plan = NULL;
+        if (find_plan(runner->job, position, &plan, err) < 0)
+            return -1;
+        if (plan->end == SEGMENT_FINISHED) {
+            *ret = TAKE(plan);
+            return 0;
+        }
+        if (advance(runner, position, plan, err) < 0)
+            return -1;
+    }
+}
+
+int segments_run_subgraph(struct runner *runner, const struct graph *graph, struct bindings *inputs,
+                          struct bindings *outputs, struct error *err) {
+    __attribute__((cleanup(position_reset))) struct position position = {graph};
+    AUTO(cached_plan) *plan = NULL;
+
+    bindings_move(&position.live, inputs);
+    if (reach_last_plan(runner, &position, &plan, err) < 0)
+        return -1;
+    return run_segment(runner->job, plan, &position.live, outputs, err);
+}
+
+int segments_run_job(struct job *job, struct error *err) {
+    __attribute__((cleanup(position_reset))) struct position position = {
+        job->handle->loaded->model->graph};
+    struct runner runner = {job};
+    AUTO(cached_plan) *plan = NULL;
+
+    for (size_t i = 0; i < job->input_count; i++) {
+        const struct handover *input = &job->inputs[i];
+        AUTO(tensor) *tensor = NULL;
+        if (tensor_wrap(input->dtype, &input->shape, &job->input_tensors[i], &tensor, err) < 0 ||
+            bindings_add(&position.live, input->symbol, tensor, false, err) < 0)
+            return -1;
+    }
+    if (reach_last_plan(&runner, &position, &plan, err) < 0 ||
+        results_place(job, plan->plan, err) < 0)
+        return -1;
+    return execute(job, plan, &position.live, job->output_tensors, err);
+}

@@ -1,0 +1,48 @@
+/* The engine's parts, for the files of this folder. */
+#pragma once
+
+#include "engine/engine.h"
+
+struct engine {
+    struct engine_config config; /* with nothing left automatic */
+    struct gpu *gpu;
+    struct tuning_store *store;
+    struct tuner *tuner;
+
+    struct mailbox *mailbox;
+    struct workers *lanes[LANES];
+    struct registry *registry;
+    struct plan_cache *plans;
+    struct queue *queue;
+
+    /* How the tuner knows when the GPU is idle. */
+    struct {
+        atomic_uint open;
+        _Atomic uint64_t begun, last_end_ns;
+    } activity;
+
+    struct {
+        struct task task;
+        atomic_bool running; /* the task */
+        atomic_bool stopped;
+        atomic_uint requests; /* explicit searches, which the task makes way for */
+    } tuning;
+
+    struct {
+        struct task task;
+        bool running, requested;
+        uint64_t due_ns, found_ns; /* the event loop's, and the task's answer */
+    } expiry;
+
+    _Atomic uint64_t seed;
+};
+
+/* Any thread. Around work for a client that uses the GPU. */
+void engine_begin_activity(struct engine *engine);
+void engine_end_activity(struct engine *engine);
+
+/* Any thread. A fresh one for each run of a plan. */
+uint64_t engine_next_seed(struct engine *engine);
+
+/* Worker. If `err` is a lack of device memory, frees some; true if trying again may help. */
+bool engine_make_room(struct engine *engine, const struct error *err);

@@ -1,0 +1,256 @@
+#include "engine/tuning.h"
+
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/parallel.h"
+#include "engine/plan_cache.h"
+#include "engine/state.h"
+#include "tune/tuner.h"
+
+/* The GPU counts as idle after this long without a job: short enough to fit between a camera's
+ * frames, long enough to keep out of a client that sends one job after another. */
+#define IDLE_NS (20 * NS_PER_MS)
+/* A requested search waits this long for the GPU, then measures beside the jobs. */
+#define PATIENCE_NS (50 * NS_PER_MS)
+#define IDLE_POLL_NS (5 * NS_PER_MS)
+
+enum {
+    /* A tuned variant can bring new problems with it, such as the sum after a split. */
+    ROUNDS_MAX = 3,
+    RETAKES_MAX = 2,
+    BACKGROUND_NICENESS = 10,
+};
+
+struct search {
+    struct engine *engine;
+    const struct cached_plan *plan;
+    const struct job *job; /* NULL in the background */
+    const struct tuning_request *request;
+    uint64_t activity; /* as of the last go-ahead */
+    unsigned retakes;
+    size_t searched;
+};
+
+static bool is_idle(struct engine *engine, uint64_t for_ns) {
+    return engine->activity.open == 0 && engine->activity.last_end_ns + for_ns <= clock_ns();
+}
+
+static void nap(void) {
+    nanosleep(&(struct timespec){.tv_nsec = IDLE_POLL_NS}, NULL);
+}
+
+static bool is_cancelled(const struct search *search) {
+    if (search->engine->tuning.stopped)
+        return true;
+    if (search->job)
+        return search->job->client->gone;
+    return !search->plan->cached || search->engine->tuning.requests > 0;
+}
+
+static bool proceed(void *context) {
+    struct search *search = context;
+    struct engine *engine = search->engine;
+    uint64_t give_up_ns = search->job ? clock_ns() + PATIENCE_NS : UINT64_MAX;
+
+    while (!is_cancelled(search)) {
+        search->activity = engine->activity.begun;
+        if (is_idle(engine, search->job ? 0 : IDLE_NS) || clock_ns() > give_up_ns)
+            return true;
+        nap();
+    }
+    return false;
+}
+
+static bool disturbed(void *context) {
+    struct search *search = context;
+    struct engine *engine = search->engine;
+    bool shared = engine->activity.begun != search->activity || engine->activity.open > 0;
+
+    if (shared && (!search->job || search->retakes++ < RETAKES_MAX))
+        return true;
+    search->retakes = 0;
+    return false;
+}
+
+static void progress(void *context, const struct tune_progress *state) {
+    const struct search *search = context;
+
+    if (search->request)
+        search->request->progress(search->request->context, search->searched + state->done,
+                                  search->searched + state->total, state->label);
+}
+
+static struct tune_options options_of(struct search *search) {
+
+    return (struct tune_options){
+        .effort = search->request ? search->request->effort : search->engine->config.effort,
+        .threads = search->request ? 0 : MAX(parallel_cores() / 4, 1),
+        .context = search,
+        .progress = progress,
+        .proceed = proceed,
+        .disturbed = disturbed,
+    };
+}
+
+static bool could_be_better(const struct cached_plan *plan, bool searched) {
+    struct tuner_stats stats;
+
+    tuner_stats(plan->engine->tuner, &stats);
+    if (stats.generation == plan->choices_generation)
+        return false;
+    ARRAY_FOREACH (dispatch, &plan->plan->dispatches)
+        searched |= !dispatch->tuned;
+    return searched;
+}
+
+/* Returns the plan that has taken the place of `first`, which may be itself. */
+static int improve(struct search *search, struct cached_plan *first, struct cached_plan **ret,
+                   struct error *err) {
+    struct engine *engine = search->engine;
+    struct tune_options options = options_of(search);
+    AUTO(cached_plan) *plan = cached_plan_ref(first);
+
+    for (int round = 0; round < ROUNDS_MAX; round++) {
+        struct tune_progress outcome = {0};
+        struct cached_plan *renewed;
+
+        search->plan = plan;
+        if (tuner_has_work(engine->tuner, plan->plan, options.effort) &&
+            tuner_search(engine->tuner, plan->plan, &options, &outcome, err) < 0)
+            return -1;
+        search->searched += outcome.done;
+        if (!could_be_better(plan, outcome.done > 0 || round == 0))
+            break;
+        if (plan_cache_renew(engine->plans, plan, &renewed, err) < 0)
+            return -1;
+        cached_plan_free(plan);
+        plan = renewed;
+    }
+    *ret = TAKE(plan);
+    return 0;
+}
+
+static void save_pipelines(struct engine *engine) {
+    struct error err;
+
+    if (gpu_save_pipelines(engine->gpu, &err) < 0)
+        log_warning("cannot save the pipeline cache: %s", err.text);
+}
+
+static uint64_t heat(const struct cached_plan *plan, const void *context) {
+    if (plan->tuning_tried || plan->runs < plan->hot_jobs)
+        return 0;
+    return saturating_mul(plan->runs, plan->expected_ns + 1);
+}
+
+static void tune_hot_plan(struct engine *engine, struct cached_plan *plan) {
+    struct search search = {engine, plan};
+    AUTO(cached_plan) *tuned = NULL;
+    struct error err;
+
+    if (!proceed(&search))
+        return;
+    if (improve(&search, plan, &tuned, &err) < 0) {
+        if (err.code == ERROR_CANCELLED)
+            return;
+        log_warning("cannot tune '%s': %s", plan->request.loaded->label, err.text);
+    }
+    plan->tuning_tried = true;
+    if (tuned)
+        tuned->tuning_tried = true;
+    if (search.searched > 0)
+        log_info("tuned %zu kernels of '%s'", search.searched, plan->request.loaded->label);
+}
+
+static void tune_hot_plans(struct task *task) {
+    struct engine *engine = CONTAINER_OF(task, struct engine, tuning.task);
+
+    setpriority(PRIO_PROCESS, (id_t)gettid(), BACKGROUND_NICENESS);
+    while (!engine->tuning.stopped) {
+        if (engine->tuning.requests > 0) {
+            nap();
+            continue;
+        }
+        AUTO(cached_plan) *plan = plan_cache_pick(engine->plans, heat, NULL);
+        if (!plan)
+            break;
+        tune_hot_plan(engine, plan);
+    }
+    save_pipelines(engine);
+}
+
+static void hot_plans_tuned(struct task *task) {
+    CONTAINER_OF(task, struct engine, tuning.task)->tuning.running = false;
+}
+
+void tuning_step(struct engine *engine) {
+    if (engine->config.effort == EFFORT_OFF || engine->tuning.running || engine->tuning.stopped ||
+        !plan_cache_take_hot(engine->plans))
+        return;
+    engine->tuning.running = true;
+    engine->tuning.task = (struct task){tune_hot_plans, hot_plans_tuned};
+    engine_offload(engine, LANE_TUNING, &engine->tuning.task);
+}
+
+static uint64_t later_segment_with_work(const struct cached_plan *plan, const void *context) {
+    const struct search *search = context;
+    const struct model_handle *handle = search->job->handle;
+    const struct segment_request *segment = &plan->request.segment;
+    bool is_first = segment->graph == segment->model->graph && segment->first_node == 0 &&
+                    segment->answer_count == 0;
+
+    return plan->request.loaded == handle->loaded && plan->request.precision == handle->precision &&
+           !is_first && tuner_has_work(plan->engine->tuner, plan->plan, search->request->effort);
+}
+
+static int improve_later_segments(struct search *search, struct error *err) {
+    for (;;) {
+        AUTO(cached_plan) *plan =
+            plan_cache_pick(search->engine->plans, later_segment_with_work, search);
+        AUTO(cached_plan) *tuned = NULL;
+        size_t searched = search->searched;
+
+        if (!plan)
+            return 0;
+        if (improve(search, plan, &tuned, err) < 0)
+            return -1;
+        if (search->searched == searched)
+            return 0;
+    }
+}
+
+static int search_for_job(struct search *search, struct tuning_result *ret, struct error *err) {
+    struct engine *engine = search->engine;
+    struct plan_request request = job_plan_request(search->job);
+    struct tune_options options = options_of(search);
+    AUTO(cached_plan) *before = NULL;
+    AUTO(cached_plan) *after = NULL;
+    uint64_t times[2] = {0};
+
+    if (plan_cache_get(engine->plans, &request, &before, err) < 0 ||
+        improve(search, before, &after, err) < 0 ||
+        (after->end != SEGMENT_FINISHED && improve_later_segments(search, err) < 0))
+        return -1;
+
+    struct gpu_executable *executables[] = {before->executable, after->executable};
+    size_t count = before == after ? 1 : 2;
+    if (after->plan->dispatches.count > 0 &&
+        tuner_time_plans(engine->tuner, executables, count, &options, times, err) < 0)
+        return -1;
+    *ret = (struct tuning_result){after->plan->dispatches.count, search->searched, times[0],
+                                  times[count - 1]};
+    return 0;
+}
+
+int tuning_search(struct job *job, const struct tuning_request *request, struct tuning_result *ret,
+                  struct error *err) {
+    struct engine *engine = job->engine;
+
+    engine->tuning.requests++;
+    int result = search_for_job(&(struct search){engine, .job = job, .request = request}, ret, err);
+    engine->tuning.requests--;
+    save_pipelines(engine);
+    return result;
+}

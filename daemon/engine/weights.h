@@ -1,0 +1,36 @@
+/* One model's weights on the device, shared by key among its plans. A weight goes with the last
+ * plan that uses it. Workers only. */
+#pragma once
+
+#include "compiler/compiler.h"
+#include "engine/model_files.h"
+#include "gpu/buffer.h"
+
+struct weight_table;
+
+int weight_table_new(struct weight_table **ret, struct error *err);
+/* Every set must be gone. */
+void weight_table_free(struct weight_table *table);
+
+/* A plan's weights, in its order. */
+struct weight_set {
+    struct weight_table *table;
+    size_t count;
+    struct gpu_buffer **buffers;
+    struct shared_weight **members;
+};
+
+/* Where weights that are not on the device yet come from. */
+struct weight_source {
+    const struct segment *segment;
+    struct model_files *files;
+    uint64_t ticket; /* taken before the segment was compiled */
+};
+
+/* Finds the weights of the segment's plan, and packs and uploads the missing ones on several
+ * threads. Sets of one model are made in turn, so nothing is uploaded twice. Fails with ERROR_BUSY
+ * if the files have changed since the ticket. */
+int weight_set_new(struct weight_table *table, struct gpu *gpu, const struct weight_source *source,
+                   struct weight_set **ret, struct error *err);
+void weight_set_free(struct weight_set *set);
+DEFINE_AUTO(weight_set)

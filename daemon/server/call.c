@@ -1,0 +1,116 @@
+#include "server/call.h"
+
+#define REPLY_MEMORY_MAX (4 * (uint64_t)FRAME_REPLY_MAX)
+
+int call_new(struct connection *connection, const struct call_kind *kind, size_t request_bytes,
+             struct call **ret, struct error *err) {
+    AUTO(call) *call = calloc(1, sizeof *call);
+
+    if (!call)
+        return error_no_memory(err);
+    call->kind = kind;
+    call->connection = connection;
+    call->engine = connection->service->engine;
+    call->request_bytes = request_bytes;
+    call->reply_fd = -1;
+    vkip__reply__init(&call->reply);
+    call->memory = arena_new(REPLY_MEMORY_MAX);
+    if (!call->memory)
+        return error_no_memory(err);
+    *ret = TAKE(call);
+    return 0;
+}
+
+static void close_fds(struct call *call) {
+    while (call->fd_count > 0)
+        close_cleanup(&call->fds[--call->fd_count]);
+}
+
+void call_free(struct call *call) {
+    if (!call)
+        return;
+    cached_plan_free(call->plan);
+    job_free(call->job);
+    host_buffer_free(call->buffer);
+    load_free(call->load);
+    model_handle_free(call->model);
+    close_fds(call);
+    close_cleanup(&call->reply_fd);
+    arena_free(call->memory);
+    bounded_release(&call->request_memory);
+    free(call);
+}
+
+static void work(struct task *task) {
+    struct call *call = CONTAINER_OF(task, struct call, task);
+    struct error err;
+
+    if (call->kind->work(call, &err) < 0)
+        call->error = err;
+    close_fds(call);
+}
+
+static void finish(struct task *task) {
+    AUTO(call) *call = CONTAINER_OF(task, struct call, task);
+    struct connection *connection = call->connection;
+
+    connection->calls--;
+    connection_end_request(connection, call->request_bytes);
+    if (!connection_is_open(connection))
+        return;
+    if (call->error.code != ERROR_NONE ||
+        (call->kind->end && call->kind->end(call, &call->error) < 0))
+        connection_reply_error(connection, call->reply.id, &call->error);
+    else
+        connection_reply(connection, &call->reply, TAKE_FD(call->reply_fd));
+}
+
+int call_start(struct call *call, struct error *err) {
+    if (call->kind->begin && call->kind->begin(call, err) < 0) {
+        call_free(call);
+        return -1;
+    }
+    call->reply.id = call->request->id;
+    call->connection->calls++;
+    connection_begin_request(call->connection, call->request_bytes);
+    call->task = (struct task){work, finish};
+    engine_offload(call->engine, call->kind->lane, &call->task);
+    return 0;
+}
+
+int call_expect_fds(const struct call *call, size_t count, struct error *err) {
+    if (call->fd_count != count)
+        return error_set(err, ERROR_INVALID_ARGUMENT,
+                         "expected %zu descriptors with this request, found %zu", count,
+                         call->fd_count);
+    return 0;
+}
+
+void *call_message(struct call *call, const ProtobufCMessageDescriptor *descriptor) {
+    void *message = arena_alloc(call->memory, 1, descriptor->sizeof_message);
+
+    if (message)
+        protobuf_c_message_init(descriptor, message);
+    return message;
+}
+
+void *call_messages(struct call *call, const ProtobufCMessageDescriptor *descriptor, size_t count) {
+    void **messages = ARENA_NEW(call->memory, void *, count + 1);
+
+    for (size_t i = 0; messages && i < count; i++) {
+        messages[i] = call_message(call, descriptor);
+        if (!messages[i])
+            return NULL;
+    }
+    return messages;
+}
+
+void *call_answer(struct call *call, Vkip__Reply__BodyCase body) {
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field(&vkip__reply__descriptor, body);
+    void *message = call_message(call, field->descriptor);
+
+    call->reply.body_case = body;
+    memcpy((char *)&call->reply + field->offset, &message, sizeof message);
+    return message;
+}

@@ -1,0 +1,29 @@
+/* The objects that one connection has made, by the numbers that it knows them by. Event loop only.
+ */
+#pragma once
+
+#include "base/error.h"
+
+enum handle_kind {
+    HANDLE_MODEL,  /* struct model_handle */
+    HANDLE_LOAD,   /* struct load, waiting for external data */
+    HANDLE_BUFFER, /* struct host_buffer */
+};
+
+/* A zeroed one is empty, and needs its `limit` set. */
+struct handles {
+    struct handle *table;
+    uint32_t limit, loads;
+};
+
+/* Takes the object, even on failure. */
+int handles_add(struct handles *handles, uint64_t number, enum handle_kind kind, void *object,
+                struct error *err);
+/* The object, or NULL and an error. The second also removes it, and it becomes the caller's. */
+void *handles_find(const struct handles *handles, uint64_t number, enum handle_kind kind,
+                   struct error *err);
+void *handles_take(struct handles *handles, uint64_t number, enum handle_kind kind,
+                   struct error *err);
+
+int handles_release(struct handles *handles, uint64_t number, struct error *err);
+void handles_release_all(struct handles *handles);

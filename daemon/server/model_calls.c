@@ -1,0 +1,196 @@
+/* The calls that make handles, and check. */
+#include <sodium.h>
+
+#include "server/call.h"
+
+static int describe_port(struct call *call, const struct symbol *symbol, Vkip__Port *port) {
+    const struct declaration *declared = symbol->declaration;
+
+    port->name = (char *)symbol->name;
+    if (!declared)
+        return 0;
+    SET_FIELD(port, dtype, declared->dtype);
+    SET_FIELD(port, ranked, declared->has_shape);
+    port->n_dims = declared->has_shape ? (size_t)declared->shape.rank : 0;
+    port->dims = call_messages(call, &vkip__dimension__descriptor, port->n_dims);
+    if (!port->dims)
+        return -1;
+    for (size_t axis = 0; axis < port->n_dims; axis++) {
+        port->dims[axis]->size = declared->shape.dims[axis];
+        port->dims[axis]->name = (char *)declared->dim_names[axis];
+    }
+    return 0;
+}
+
+static Vkip__Port **describe_ports(struct call *call, const symbol_id *ids, size_t count) {
+    const struct model *model = call->model->loaded->model;
+    Vkip__Port **ports = call_messages(call, &vkip__port__descriptor, count);
+
+    for (size_t i = 0; ports && i < count; i++)
+        if (describe_port(call, &model->symbols.items[ids[i]], ports[i]) < 0)
+            return NULL;
+    return ports;
+}
+
+static int describe_model(struct call *call, Vkip__Signature **ret, struct error *err) {
+    const struct loaded_model *loaded = call->model->loaded;
+    const struct model *model = loaded->model;
+    const struct graph *graph = model->graph;
+    Vkip__Signature *signature = call_message(call, &vkip__signature__descriptor);
+    size_t digest_size = 2 * DIGEST_BYTES + 1;
+
+    if (!signature)
+        return error_no_memory(err);
+    signature->n_inputs = graph->input_count;
+    signature->inputs = describe_ports(call, graph->inputs, graph->input_count);
+    signature->n_outputs = graph->output_count;
+    signature->outputs = describe_ports(call, graph->outputs, graph->output_count);
+    signature->n_metadata = model->metadata.count;
+    signature->metadata = call_messages(call, &vkip__property__descriptor, model->metadata.count);
+    signature->digest = arena_alloc(call->memory, digest_size, 1);
+    if (!signature->inputs || !signature->outputs || !signature->metadata || !signature->digest)
+        return error_no_memory(err);
+
+    for (size_t i = graph->required_input_count; i < graph->input_count; i++)
+        SET_FIELD(signature->inputs[i], has_default, true);
+    for (size_t i = 0; i < model->metadata.count; i++) {
+        signature->metadata[i]->key = (char *)model->metadata.items[i].key;
+        signature->metadata[i]->value = (char *)model->metadata.items[i].value;
+    }
+    signature->name = (char *)model->name;
+    signature->producer = (char *)model->producer;
+    SET_FIELD(signature, opset, (uint32_t)model->opset);
+    SET_FIELD(signature, node_count, graph->node_count);
+    sodium_bin2hex(signature->digest, digest_size, loaded->digest.bytes, DIGEST_BYTES);
+    *ret = signature;
+    return 0;
+}
+
+static int begin_load(struct call *call, struct error *err) {
+    const Vkip__Load *load = call->request->load;
+    struct connection *connection = call->connection;
+
+    if (load->has_model) {
+        call->load = handles_take(&connection->handles, load->model, HANDLE_LOAD, err);
+        return call->load ? call_expect_fds(call, load->n_locations, err) : -1;
+    }
+    if ((uint32_t)load->precision > VKIP__PRECISION__FP16)
+        return error_set(err, ERROR_UNSUPPORTED, "there is no precision %d", load->precision);
+    if (call_expect_fds(call, 1, err) < 0)
+        return -1;
+    return load_new(call->engine, &connection->client, (enum precision)load->precision,
+                    load->label ? load->label : "model", &call->load, err);
+}
+
+static int pass_files(struct call *call, struct error *err) {
+    const Vkip__Load *load = call->request->load;
+
+    if (!load->has_model)
+        return load_start(call->load, TAKE_FD(call->fds[0]), err);
+    for (size_t i = 0; i < load->n_locations; i++)
+        if (load_supply(call->load, load->locations[i], TAKE_FD(call->fds[i]), err) < 0)
+            return -1;
+    return 0;
+}
+
+static int work_load(struct call *call, struct error *err) {
+    Vkip__LoadResult *result = call_answer(call, VKIP__REPLY__BODY_LOAD);
+    const char *const *locations;
+
+    if (!result)
+        return error_no_memory(err);
+    if (pass_files(call, err) < 0)
+        return -1;
+
+    size_t needed = load_needed(call->load, &locations);
+    if (needed > 0) {
+        result->n_needed = MIN(needed, FRAME_FDS_MAX);
+        result->needed = (char **)locations;
+        return 0;
+    }
+    if (load_finish(call->load, &call->model, err) < 0)
+        return -1;
+    return describe_model(call, &result->signature, err);
+}
+
+static int end_load(struct call *call, struct error *err) {
+    const Vkip__Load *load = call->request->load;
+    struct connection *connection = call->connection;
+    uint64_t number = load->has_model ? load->model : ++connection->service->last_handle;
+
+    call->reply.load->model = number;
+    if (call->model)
+        return handles_add(&connection->handles, number, HANDLE_MODEL, TAKE(call->model), err);
+    return handles_add(&connection->handles, number, HANDLE_LOAD, TAKE(call->load), err);
+}
+
+const struct call_kind load_call = {begin_load, work_load, end_load, .takes_fds = true};
+
+static int begin_check(struct call *call, struct error *err) {
+    struct model_handle *model =
+        handles_find(&call->connection->handles, call->request->check->model, HANDLE_MODEL, err);
+
+    if (!model)
+        return -1;
+    call->model = model_handle_ref(model);
+    return 0;
+}
+
+struct findings {
+    struct arena *memory;
+    ARRAY(char *) texts;
+    bool incomplete;
+};
+
+static void add_finding(void *context, const char *text) {
+    struct findings *findings = context;
+    char *copy = arena_strdup(findings->memory, text);
+
+    if (!copy || !ARRAY_PUSH(findings->memory, &findings->texts, copy))
+        findings->incomplete = true;
+}
+
+static int work_check(struct call *call, struct error *err) {
+    Vkip__CheckResult *result = call_answer(call, VKIP__REPLY__BODY_CHECK);
+    struct findings findings = {call->memory};
+
+    if (list_unsupported(call->model->loaded->model, gpu_caps(engine_gpu(call->engine)),
+                         add_finding, &findings, err) < 0)
+        return -1;
+    if (!result || findings.incomplete)
+        return error_no_memory(err);
+    result->n_unsupported = findings.texts.count;
+    result->unsupported = findings.texts.items;
+    return describe_model(call, &result->signature, err);
+}
+
+const struct call_kind check_call = {begin_check, work_check};
+
+static int begin_register(struct call *call, struct error *err) {
+    const Vkip__RegisterBuffer *request = call->request->register_buffer;
+
+    if (request->kind != VKIP__BUFFER_KIND__HOST)
+        return error_set(err, ERROR_UNSUPPORTED, "there is no kind of buffer %d", request->kind);
+    if (call_expect_fds(call, 1, err) < 0)
+        return -1;
+    return host_buffer_new(call->engine, &call->connection->client, request->bytes, &call->buffer,
+                           err);
+}
+
+static int work_register(struct call *call, struct error *err) {
+    if (!call_answer(call, VKIP__REPLY__BODY_REGISTER_BUFFER))
+        return error_no_memory(err);
+    return host_buffer_map(call->buffer, call->fds[0], err);
+}
+
+static int end_register(struct call *call, struct error *err) {
+    struct connection *connection = call->connection;
+    uint64_t number = ++connection->service->last_handle;
+
+    call->reply.register_buffer->handle = number;
+    call->buffer->handle = number;
+    return handles_add(&connection->handles, number, HANDLE_BUFFER, TAKE(call->buffer), err);
+}
+
+const struct call_kind register_buffer_call = {begin_register, work_register, end_register,
+                                               .takes_fds = true};

@@ -1,0 +1,163 @@
+#include "server/run.h"
+
+enum {
+    LOCAL_OUTPUTS = 8 /* that a reply holds with no malloc() */
+};
+
+static int find_buffer(struct connection *connection, bool is_named, uint64_t number,
+                       struct host_buffer **ret, struct error *err) {
+    *ret = is_named ? handles_find(&connection->handles, number, HANDLE_BUFFER, err) : NULL;
+    return is_named && !*ret ? -1 : 0;
+}
+
+static int add_input(struct connection *connection, struct job *job, const Vkip__Tensor *tensor,
+                     struct error *err) {
+    struct input_spec spec = {
+        .name = tensor->name,
+        .dtype = tensor->dtype,
+        .rank = tensor->n_shape,
+        .dims = tensor->shape,
+        .offset = tensor->offset,
+        .has_data = tensor->has_data,
+        .data = tensor->data.data,
+        .data_bytes = tensor->data.len,
+    };
+
+    if (tensor->has_buffer && tensor->has_data)
+        return error_set(err, ERROR_INVALID_ARGUMENT, "an input has both a buffer and data");
+    if (find_buffer(connection, tensor->has_buffer, tensor->buffer, &spec.buffer, err) < 0)
+        return -1;
+    return job_add_input(job, &spec, err);
+}
+
+static int add_output(struct connection *connection, struct job *job, const Vkip__Output *output,
+                      struct error *err) {
+    struct output_spec spec = {
+        .name = output->name,
+        .offset = output->offset,
+        .capacity = output->has_capacity ? output->capacity : UINT64_MAX,
+        .may_spill = output->may_spill,
+    };
+
+    if (find_buffer(connection, output->has_buffer, output->buffer, &spec.buffer, err) < 0)
+        return -1;
+    return job_add_output(job, &spec, err);
+}
+
+static int make_job(struct connection *connection, const Vkip__Run *run, bool shapes_only,
+                    struct job **ret, struct error *err) {
+    struct job_outline outline = {
+        .client = &connection->client,
+        .handle = handles_find(&connection->handles, run->model, HANDLE_MODEL, err),
+        .input_count = run->n_inputs,
+        .output_count = run->n_outputs,
+        .shapes_only = shapes_only,
+    };
+    AUTO(job) *job = NULL;
+
+    for (size_t i = 0; i < run->n_inputs; i++)
+        outline.data_bytes += run->inputs[i]->data.len;
+    if (!outline.handle || job_new(&outline, &job, err) < 0)
+        return -1;
+    for (size_t i = 0; i < run->n_inputs; i++)
+        if (add_input(connection, job, run->inputs[i], err) < 0)
+            return -1;
+    for (size_t i = 0; i < run->n_outputs; i++)
+        if (add_output(connection, job, run->outputs[i], err) < 0)
+            return -1;
+    if (job_seal(job, err) < 0)
+        return -1;
+    *ret = TAKE(job);
+    return 0;
+}
+
+int run_job_for_shapes(struct connection *connection, const Vkip__Shapes *shapes, struct job **ret,
+                       struct error *err) {
+    Vkip__Run run = {
+        .model = shapes->model, .n_inputs = shapes->n_inputs, .inputs = shapes->inputs};
+
+    return make_job(connection, &run, true, ret, err);
+}
+
+void describe_tensor(Vkip__Tensor *tensor, const char *name, const struct port *port) {
+    tensor->name = (char *)name;
+    tensor->has_dtype = true;
+    tensor->dtype = port->dtype;
+    tensor->n_shape = (size_t)port->shape.rank;
+    tensor->shape = (int64_t *)port->shape.dims;
+}
+
+static void describe_result(Vkip__Tensor *tensor, const struct job *job,
+                            const struct job_output *output) {
+    vkip__tensor__init(tensor);
+    describe_tensor(tensor, output->spec.name, &output->port);
+    if (output->place == RESULT_IN_MEMORY) {
+        tensor->has_data = true;
+        tensor->data.len = output->bytes;
+        tensor->data.data = output->bytes > 0 ? job->result_memory + output->offset : NULL;
+        return;
+    }
+    tensor->has_offset = true;
+    tensor->offset = output->offset;
+    tensor->has_fd_index = output->place == RESULT_IN_FILE;
+    tensor->has_buffer = output->place == RESULT_IN_BUFFER;
+    tensor->buffer = tensor->has_buffer ? output->spec.buffer->handle : 0;
+}
+
+static void send_results(struct connection *connection, struct job *job, Vkip__Tensor *tensors,
+                         Vkip__Tensor **pointers) {
+    Vkip__RunResult result = VKIP__RUN_RESULT__INIT;
+    Vkip__Reply reply = VKIP__REPLY__INIT;
+
+    for (size_t i = 0; i < job->output_count; i++) {
+        describe_result(&tensors[i], job, &job->outputs[i]);
+        pointers[i] = &tensors[i];
+    }
+    result.n_outputs = job->output_count;
+    result.outputs = pointers;
+    result.has_gpu_ns = true;
+    result.gpu_ns = job->gpu_ns;
+    reply.id = job->id;
+    reply.body_case = VKIP__REPLY__BODY_RUN;
+    reply.run = &result;
+    connection_reply(connection, &reply, TAKE_FD(job->result_fd));
+}
+
+static int reply_with_results(struct connection *connection, struct job *job, struct error *err) {
+    if (job->output_count <= LOCAL_OUTPUTS) {
+        Vkip__Tensor tensors[LOCAL_OUTPUTS];
+        Vkip__Tensor *pointers[LOCAL_OUTPUTS];
+        send_results(connection, job, tensors, pointers);
+        return 0;
+    }
+
+    AUTO_FREE Vkip__Tensor *tensors = calloc(job->output_count, sizeof(Vkip__Tensor));
+    AUTO_FREE Vkip__Tensor **pointers = calloc(job->output_count, sizeof(Vkip__Tensor *));
+    if (!tensors || !pointers)
+        return error_no_memory(err);
+    send_results(connection, job, tensors, pointers);
+    return 0;
+}
+
+static void on_done(struct job *job) {
+    struct connection *connection = CONTAINER_OF(job->client, struct connection, client);
+
+    if (job->error.code != ERROR_NONE || reply_with_results(connection, job, &job->error) < 0)
+        connection_reply_error(connection, job->id, &job->error);
+    connection_end_request(connection, job->request_bytes);
+    job_free(job);
+}
+
+int run_start(struct connection *connection, const Vkip__Request *request, size_t bytes,
+              struct error *err) {
+    struct job *job;
+
+    if (make_job(connection, request->run, false, &job, err) < 0)
+        return -1;
+    job->done = on_done;
+    job->id = request->id;
+    job->request_bytes = bytes;
+    connection_begin_request(connection, bytes);
+    job_submit(job);
+    return 0;
+}

@@ -1,0 +1,29 @@
+/* Serves an engine on a listening socket, from the calling thread's event loop. */
+#pragma once
+
+#include "engine/engine.h"
+
+struct server_limits {
+    uint32_t connections;
+    uint32_t requests;     /* unanswered, of one connection; at the limit it is not read */
+    uint32_t handles;      /* models and buffers of one connection */
+    uint32_t stop_seconds; /* that requests get to finish after a signal */
+};
+
+struct server_options {
+    struct server_limits limits;
+    int listen_fd; /* borrowed */
+    int stop_fd;   /* borrowed; the server stops when it becomes readable */
+    /* If not 0, the server also stops after this long with no connection and no tuning. */
+    uint64_t exit_idle_ms;
+    uint64_t heartbeat_ms; /* 0: none */
+
+    /* Called on the event loop. */
+    void *context;
+    void (*ready)(void *context);
+    void (*heartbeat)(void *context);
+    void (*stopping)(void *context); /* no client should find the socket after this */
+};
+
+/* Returns once it has stopped and every request has ended. Fails if the device was lost. */
+int server_run(struct engine *engine, const struct server_options *options, struct error *err);

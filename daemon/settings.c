@@ -1,0 +1,297 @@
+#include "settings.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <ini.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <syslog.h>
+
+enum value_type {
+    TYPE_TEXT,
+    TYPE_NUMBER, /* uint32_t, from `least` to `most`, or one of `words` */
+    TYPE_MODE,   /* the same, in octal */
+    TYPE_BYTES,  /* uint64_t */
+    TYPE_SWITCH,
+    TYPE_INVERSE_SWITCH, /* the field says that the thing is off */
+};
+
+struct word {
+    const char *text;
+    uint32_t value;
+};
+
+struct key {
+    const char *section, *name;
+    enum value_type type;
+    size_t offset;
+    uint32_t least, most; /* with `most` at 0, no number is allowed */
+    const struct word *words;
+};
+
+enum {
+    MANY = 1000000000
+};
+
+static const struct word switch_words[] = {{"yes", true},  {"no", false},  {"on", true},
+                                           {"off", false}, {"true", true}, {"false", false},
+                                           {"1", true},    {"0", false},   {0}};
+static const struct word auto_word[] = {{"auto", ENGINE_AUTO}, {0}};
+static const struct word effort_words[] = {{"off", EFFORT_OFF},
+                                           {"wide", EFFORT_WIDE},
+                                           {"heavy", EFFORT_HEAVY},
+                                           {"auto", ENGINE_AUTO},
+                                           {0}};
+static const struct word level_words[] = {
+    {"error", LOG_ERR}, {"warning", LOG_WARNING}, {"info", LOG_INFO}, {"debug", LOG_DEBUG}, {0}};
+
+#define FIELD(field) offsetof(struct settings, field)
+
+static const struct key keys[] = {
+    {"daemon", "socket", TYPE_TEXT, FIELD(socket)},
+    {"daemon", "socket_mode", TYPE_MODE, FIELD(socket_mode), 0, 0777},
+    {"daemon", "state_dir", TYPE_TEXT, FIELD(engine.state_directory)},
+    {"daemon", "log_level", TYPE_NUMBER, FIELD(log_level), .words = level_words},
+    {"daemon", "exit_idle_seconds", TYPE_NUMBER, FIELD(exit_idle_seconds), 0, MANY},
+    {"daemon", "stop_seconds", TYPE_NUMBER, FIELD(limits.stop_seconds), 0, MANY},
+    {"daemon", "workers", TYPE_NUMBER, FIELD(engine.workers), 1, 1024},
+    {"daemon", "spin_us", TYPE_NUMBER, FIELD(engine.spin_us), 0, 1000000, auto_word},
+
+    {"gpu", "device", TYPE_TEXT, FIELD(engine.gpu.device)},
+    {"gpu", "software", TYPE_INVERSE_SWITCH, FIELD(engine.gpu.refuse_software)},
+    {"gpu", "matrix_units", TYPE_INVERSE_SWITCH, FIELD(engine.gpu.no_matrix)},
+    {"gpu", "host_import", TYPE_INVERSE_SWITCH, FIELD(engine.gpu.no_host_import)},
+    {"gpu", "timestamps", TYPE_INVERSE_SWITCH, FIELD(engine.gpu.no_timestamps)},
+    {"gpu", "fusion", TYPE_INVERSE_SWITCH, FIELD(engine.no_fusion)},
+    {"gpu", "floor_limits", TYPE_SWITCH, FIELD(engine.gpu.floor)},
+    {"gpu", "validation", TYPE_SWITCH, FIELD(engine.gpu.validate)},
+    {"gpu", "poison", TYPE_SWITCH, FIELD(engine.gpu.poison)},
+    {"gpu", "queues", TYPE_NUMBER, FIELD(engine.gpu.queues), 1, 64},
+    {"gpu", "compile_threads", TYPE_NUMBER, FIELD(engine.gpu.compile_threads), 1, 1024},
+    {"gpu", "submission_us", TYPE_NUMBER, FIELD(engine.gpu.submission_us), 1, MANY},
+    {"gpu", "short_plan", TYPE_NUMBER, FIELD(engine.gpu.short_plan), 1, MANY},
+
+    {"tuning", "effort", TYPE_NUMBER, FIELD(engine.effort), .words = effort_words},
+    {"tuning", "hot_jobs", TYPE_NUMBER, FIELD(engine.hot_jobs), 1, MANY},
+
+    {"pools", "idle_models", TYPE_NUMBER, FIELD(engine.idle_models), 0, MANY},
+    {"pools", "idle_model_seconds", TYPE_NUMBER, FIELD(engine.idle_model_seconds), 0, MANY},
+    {"pools", "plans", TYPE_NUMBER, FIELD(engine.plans), 1, MANY},
+    {"pools", "plan_bytes", TYPE_BYTES, FIELD(engine.plan_bytes)},
+    {"pools", "instances", TYPE_NUMBER, FIELD(engine.instances), 1, 1024},
+    {"pools", "instance_bytes", TYPE_BYTES, FIELD(engine.instance_bytes)},
+    {"pools", "idle_pipelines", TYPE_NUMBER, FIELD(engine.gpu.idle_pipelines), 1, MANY},
+    {"pools", "cached_bytes", TYPE_BYTES, FIELD(engine.gpu.cached_bytes)},
+    {"pools", "staging_bytes", TYPE_BYTES, FIELD(engine.gpu.staging_bytes)},
+    {"pools", "pipeline_cache_bytes", TYPE_BYTES, FIELD(engine.gpu.pipeline_cache_bytes)},
+
+    {"limits", "connections", TYPE_NUMBER, FIELD(limits.connections), 1, MANY},
+    {"limits", "requests", TYPE_NUMBER, FIELD(limits.requests), 1, MANY},
+    {"limits", "handles", TYPE_NUMBER, FIELD(limits.handles), 1, MANY},
+    {"limits", "model_bytes", TYPE_BYTES, FIELD(engine.model_bytes)},
+    {"limits", "buffer_bytes", TYPE_BYTES, FIELD(engine.buffer_bytes)},
+    {"limits", "result_bytes", TYPE_BYTES, FIELD(engine.result_bytes)},
+    {"limits", "loop_turns", TYPE_NUMBER, FIELD(engine.loop_turns), 1, MANY},
+};
+
+static const struct settings defaults = {
+    .socket_mode = 0660,
+    .log_level = LOG_INFO,
+    .limits = {.connections = 1024, .requests = 256, .handles = 4096, .stop_seconds = 5},
+    .engine.effort = ENGINE_AUTO,
+    .engine.hot_jobs = 16,
+    .engine.idle_models = 16,
+    .engine.idle_model_seconds = 300,
+    .engine.plans = 256,
+    .engine.instances = 32,
+    .engine.instance_bytes = 64 * MIB,
+    .engine.spin_us = ENGINE_AUTO,
+    .engine.workers = 32,
+    .engine.model_bytes = 128 * GIB,
+    .engine.buffer_bytes = 16 * GIB,
+    .engine.result_bytes = 8 * GIB,
+    .engine.loop_turns = 1000000,
+};
+
+int settings_new(struct settings **ret, struct error *err) {
+    AUTO_FREE struct settings *settings = malloc(sizeof *settings);
+
+    if (!settings)
+        return error_no_memory(err);
+    *settings = defaults;
+    settings->memory = arena_new(MIB);
+    if (!settings->memory)
+        return error_no_memory(err);
+    *ret = TAKE(settings);
+    return 0;
+}
+
+void settings_free(struct settings *settings) {
+    if (!settings)
+        return;
+    arena_free(settings->memory);
+    free(settings);
+}
+
+static const struct word *find_word(const struct word *words, const char *text) {
+    for (; words && words->text; words++)
+        if (strcasecmp(words->text, text) == 0)
+            return words;
+    return NULL;
+}
+
+/* What follows the digits, or NULL if there are none or too many. */
+static const char *read_digits(const char *text, int base, uint64_t *ret) {
+    char *rest;
+
+    errno = 0;
+    *ret = strtoull(text, &rest, base);
+    return isdigit((unsigned char)*text) && errno == 0 ? rest : NULL;
+}
+
+static int refuse_number(const struct key *key, const char *text, struct error *err) {
+    char expected[128] = "";
+    size_t length = 0;
+
+    if (key->type == TYPE_MODE)
+        length = snprintf(expected, sizeof expected, "permissions in octal");
+    else if (key->most > 0)
+        length = snprintf(expected, sizeof expected, "a number from %" PRIu32 " to %" PRIu32,
+                          key->least, key->most);
+    for (const struct word *word = key->words; word && word->text; word++) {
+        const char *separator = word[1].text ? ", " : " or ";
+        length += snprintf(expected + length, sizeof expected - length, "%s%s",
+                           length ? separator : "", word->text);
+    }
+    return error_set(err, ERROR_INVALID_ARGUMENT, "expected %s, found '%s'", expected, text);
+}
+
+static int parse_number(const struct key *key, const char *text, uint32_t *ret, struct error *err) {
+    const struct word *word = find_word(key->words, text);
+    uint64_t number;
+    const char *rest = read_digits(text, key->type == TYPE_MODE ? 8 : 10, &number);
+
+    if (!word && (!rest || *rest || key->most == 0 || number < key->least || number > key->most))
+        return refuse_number(key, text, err);
+    *ret = word ? word->value : (uint32_t)number;
+    return 0;
+}
+
+static int parse_bytes(const char *text, uint64_t *ret, struct error *err) {
+    static const struct word shifts[] = {{"", 0},     {"K", 10}, {"KiB", 10}, {"M", 20},
+                                         {"MiB", 20}, {"G", 30}, {"GiB", 30}, {"T", 40},
+                                         {"TiB", 40}, {0}};
+    uint64_t number;
+    const char *rest = read_digits(text, 10, &number);
+    const struct word *shift = rest ? find_word(shifts, rest + strspn(rest, " ")) : NULL;
+
+    if (!shift || number == 0 || number > (uint64_t)INT64_MAX >> shift->value)
+        return error_set(err, ERROR_INVALID_ARGUMENT,
+                         "expected a size above 0 such as 4096, 64K, 256M or 8G, found '%s'", text);
+    *ret = number << shift->value;
+    return 0;
+}
+
+static int parse_switch(const struct key *key, const char *text, bool *ret, struct error *err) {
+    const struct word *word = find_word(switch_words, text);
+
+    if (!word)
+        return error_set(err, ERROR_INVALID_ARGUMENT, "expected yes or no, found '%s'", text);
+    *ret = key->type == TYPE_INVERSE_SWITCH ? !word->value : word->value;
+    return 0;
+}
+
+static int parse_text(struct arena *memory, const char *text, const char **ret, struct error *err) {
+    if (!*text)
+        return error_set(err, ERROR_INVALID_ARGUMENT, "the value is empty");
+    *ret = arena_strdup(memory, text);
+    return *ret ? 0 : error_no_memory(err);
+}
+
+static int find_key(const char *section, const char *name, const struct key **ret,
+                    struct error *err) {
+    for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
+        if (strcasecmp(key->name, name) != 0)
+            continue;
+        if (strcasecmp(key->section, section) != 0)
+            return error_set(err, ERROR_INVALID_ARGUMENT, "this key belongs in the section [%s]",
+                             key->section);
+        *ret = key;
+        return 0;
+    }
+    return error_set(err, ERROR_INVALID_ARGUMENT, "unknown key in the section [%s]", section);
+}
+
+int settings_set(struct settings *settings, const char *section, const char *name,
+                 const char *value, struct error *err) {
+    const struct key *key;
+
+    if (find_key(section, name, &key, err) < 0)
+        return -1;
+    void *field = (char *)settings + key->offset;
+    switch (key->type) {
+    case TYPE_TEXT:
+        return parse_text(settings->memory, value, field, err);
+    case TYPE_BYTES:
+        return parse_bytes(value, field, err);
+    case TYPE_SWITCH:
+    case TYPE_INVERSE_SWITCH:
+        return parse_switch(key, value, field, err);
+    default:
+        return parse_number(key, value, field, err);
+    }
+}
+
+struct reading {
+    struct settings *settings;
+    FILE *file;
+    int line;
+    bool failed;
+    struct error *err;
+};
+
+/* inih would take an indented line as more of the last value, and the end of a long line as a new
+ * one; and it does not tell its handler the line. */
+static char *next_line(char *line, int size, void *context) {
+    struct reading *reading = context;
+
+    if (reading->failed || !fgets(line, size, reading->file))
+        return NULL;
+    reading->line++;
+    if (!strchr(line, '\n') && !feof(reading->file)) {
+        error_format(reading->err, ERROR_INVALID_ARGUMENT,
+                     "the line is not UTF-8 text of at most %d bytes", size - 2);
+        reading->failed = true;
+        return NULL;
+    }
+    const char *text = line + strspn(line, " \t");
+    return memmove(line, text, strlen(text) + 1);
+}
+
+static int on_pair(void *context, const char *section, const char *name, const char *value) {
+    struct reading *reading = context;
+
+    reading->failed = settings_set(reading->settings, section, name, value, reading->err) < 0;
+    if (reading->failed)
+        error_prefix(reading->err, "%s", name);
+    return !reading->failed;
+}
+
+int settings_read(struct settings *settings, const char *path, struct error *err) {
+    struct reading reading = {settings, fopen(path, "re"), .err = err};
+
+    if (!reading.file)
+        return error_set(err, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_IO, "cannot open %s: %m",
+                         path);
+    int bad_line = ini_parse_stream(next_line, &reading, on_pair, &reading);
+    int read_error = ferror(reading.file) ? errno : 0;
+    fclose(reading.file);
+
+    if (read_error)
+        return error_set(err, ERROR_IO, "cannot read %s: %s", path, strerror(read_error));
+    if (bad_line != 0 && !(reading.failed && bad_line == reading.line))
+        return error_set(err, ERROR_INVALID_ARGUMENT, "%s:%d: expected [section] or key = value",
+                         path, bad_line);
+    return reading.failed ? error_wrap(err, "%s:%d", path, reading.line) : 0;
+}
