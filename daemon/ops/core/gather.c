@@ -1,0 +1,119 @@
+#include "ops/core/gather.h"
+
+#include "kernels/gather.h"
+#include "ops/core/op.h"
+
+enum {
+    /* Known indices are searched for even steps when there are no more than this. */
+    STEPPING_INDICES_MAX = 4096,
+};
+
+struct value *index_value(struct builder *b, struct value *indices) {
+    if (!dtype_is_int(indices->dtype))
+        fail_invalid(b, "the indices are %s, expected integers", dtype_name(indices->dtype));
+    return indices->dtype == DTYPE_I32 ? indices : cast(b, indices, DTYPE_I64);
+}
+
+static struct value *from_start(struct builder *b, struct value *indices, int64_t size) {
+    indices = cast(b, indices, DTYPE_I32);
+    return where(b, with_number(b, OP_LESS, indices, 0),
+                 with_number(b, OP_ADD, indices, (double)size), indices);
+}
+
+/* How many positions of `axis` one buffer holds. A table that no buffer holds is read in parts. */
+static int64_t positions_per_part(struct builder *b, const struct value *x, int axis) {
+    uint64_t bytes = value_count(x) * dtype_size(x->dtype);
+    int64_t size = x->shape.dims[axis];
+
+    if (!x->folded || bytes <= b->caps->max_buffer_range)
+        return size;
+    uint64_t fitting = b->caps->max_buffer_range / (bytes / size);
+    return fitting > 0 ? (int64_t)fitting : size;
+}
+
+/* `indices` has the rank of the result. */
+static struct value *read_table(struct builder *b, struct value *x, struct value *indices, int axis,
+                                struct shape shape) {
+    int64_t size = x->shape.dims[axis];
+    struct value *result = NULL;
+
+    if (shape_check(&shape, x->dtype, NULL, b->err) < 0)
+        fail_with_error(b);
+    if (shape_count(&shape) == 0)
+        return filled(b, x->dtype, shape, 0);
+    if (size == 0)
+        fail(b, ERROR_INVALID_ARGUMENT, "axis %d of %s has no elements to index", axis,
+             SHAPE_TEXT(&x->shape));
+
+    int64_t per_part = positions_per_part(b, x, axis);
+    for (int64_t first = 0; first < size; first += per_part) {
+        struct gather_attributes attributes = {axis, (int32_t)size, (int32_t)first};
+        struct value *part = slice(b, x, axis, first, MIN(per_part, size - first));
+        struct value *found = kernel_value(b, &gather_kernel, &attributes, sizeof attributes,
+                                           VALUES(part, indices), x->dtype, shape);
+        if (result) {
+            struct value *positions = from_start(b, indices, size);
+            found = where(b, with_number(b, OP_LESS, positions, (double)first), result, found);
+        }
+        result = found;
+    }
+    return result;
+}
+
+/* The slice that the indices spell out, or NULL. */
+static struct value *gather_as_slice(struct builder *b, struct value *x, struct value *indices,
+                                     int axis) {
+    int64_t count = value_count(indices);
+    int64_t size = x->shape.dims[axis];
+    int64_t start = 0;
+    int64_t step = 1;
+
+    if (!indices->known || count == 0 || count > STEPPING_INDICES_MAX ||
+        (indices->varies && count > 1))
+        return NULL;
+    struct ints known = known_ints(b, indices);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index = known.items[i];
+        if (index < -size || index >= size)
+            return NULL;
+        int64_t position = index < 0 ? index + size : index;
+        if (i == 0)
+            start = position;
+        if (i == 1)
+            step = position - start;
+        if (step == 0 || position != start + i * step)
+            return NULL;
+    }
+    return strided_slice(b, x, axis, start, step, count);
+}
+
+struct value *gather(struct builder *b, struct value *x, struct value *indices, int axis) {
+    struct shape shape = shape_without_axis(x->shape, axis);
+    struct shape spread = shape;
+
+    for (int i = 0; i < spread.rank; i++)
+        spread.dims[i] = 1;
+    for (int i = 0; i < indices->shape.rank; i++) {
+        shape = shape_with_axis(b, shape, axis + i, indices->shape.dims[i]);
+        spread = shape_with_axis(b, spread, axis + i, indices->shape.dims[i]);
+    }
+    indices = index_value(b, indices);
+
+    struct value *sliced = gather_as_slice(b, x, indices, axis);
+    if (sliced)
+        return reshape(b, sliced, shape);
+    return read_table(b, x, reshape(b, indices, spread), axis, shape);
+}
+
+struct value *gather_elements(struct builder *b, struct value *x, struct value *indices, int axis) {
+    struct shape others = x->shape;
+
+    expect_rank(b, indices, "the tensor of indices", others.rank, others.rank);
+    others.dims[axis] = 1;
+    return read_table(b, x, index_value(b, indices), axis,
+                      broadcast_shapes(b, others, indices->shape));
+}
+
+struct value *checked_positions(struct builder *b, struct value *indices, int64_t size) {
+    return gather(b, iota(b, size), indices, 0);
+}
