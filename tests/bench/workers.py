@@ -1,5 +1,6 @@
 """Runs peers in processes of their own: they prepare together and are timed one at a time."""
 
+import math
 import multiprocessing
 import os
 import signal
@@ -17,7 +18,7 @@ from typing import Any
 from tests.bench.peers import PEERS, Peer
 from tests.bench.rows import Row
 from tests.models.catalog import Tensors
-from tests.models.store import StoredModel, relative_error
+from tests.models.store import CORES, StoredModel, relative_error
 
 Result = dict[str, Any]
 
@@ -49,7 +50,6 @@ def measure(peer: Peer, expected: Tensors, seconds: float) -> Result:
 def serve(pipe: Connection, name: str, row: Row, store: Path, scratch: Path) -> None:
     # A group of its own, so that compilers and converters end with it.
     os.setpgid(0, 0)
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     warnings.simplefilter("ignore")
     model = StoredModel(store, row.model)
     try:
@@ -95,6 +95,7 @@ def time_peer(
     name: str, rows: list[Row], store: Path, seconds: float, limit: float
 ) -> Iterator[tuple[Row, Result]]:
     """All rows together have `limit` seconds to prepare, and each a quarter of that to be timed."""
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(math.ceil(2 * CORES / len(rows)))
     with ExitStack() as stack:
         workers = {}
         for row in rows:
