@@ -8,7 +8,7 @@ import pytest
 from tests.support.daemon import Daemon, start_daemon
 
 # The variables that the tests in C read, and the daemon's settings for them.
-SETTINGS = {"VKINFER_TEST_VALIDATE": "validate", "VKINFER_TEST_FLOOR": "floor"}
+SETTINGS = {"VKINFER_TEST_VALIDATE": "validation", "VKINFER_TEST_FLOOR": "floor_limits"}
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,7 @@ from tests.models.store import (
 )
 from tests.support.daemon import BUILD, CommandError, Daemon, start_daemon
 
-NO_MATRIX_CONFIG = "[gpu]\nmatrix = no\n"
+NO_MATRIX_CONFIG = "[gpu]\nmatrix_units = no\n"
 
 
 def time_vkinfer(daemon: Daemon, row: Row, tune: bool, arguments: argparse.Namespace) -> Result:
