@@ -73,6 +73,15 @@ static void begin_stage(struct search *search) {
     search->deadline = stopwatch_now(&search->watch) + search->stage_ns;
 }
 
+/* A search on few of the cores takes longer, so that it gets to see as many candidates. */
+static void begin_compiling(struct search *search) {
+    uint32_t threads = search->watch.options->threads;
+
+    begin_stage(search);
+    if (threads > 0 && threads < parallel_cores())
+        search->deadline += search->stage_ns * (parallel_cores() - threads) / threads;
+}
+
 static bool stage_is_over(const struct search *search) {
     return stopwatch_now(&search->watch) > search->deadline;
 }
@@ -249,7 +258,7 @@ static int enter_rivals(struct search *search, struct error *err) {
     for (size_t i = 1; i < search->variants.count; i++)
         search->rivals[search->rival_count++] =
             (struct candidate){.variant = &search->variants.items[i], .ns = INFINITY};
-    begin_stage(search);
+    begin_compiling(search);
     if (parallel_for(search->rival_count, search->watch.options->threads, compile_rival, search,
                      err) < 0 ||
         warm_up(search, err) < 0)

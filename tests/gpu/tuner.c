@@ -1,0 +1,230 @@
+/* The kernel here is a copy whose variants differ a hundredfold in their work, so that the outcome
+ * does not hang on the machine's noise. */
+#include "tune/tuner.h"
+#include "kernels/elementwise.h"
+#include "kernels/launch.h"
+#include "tests/gpu/fixture.h"
+
+enum {
+    ELEMENTS = 4096,
+    WASTED_GROUPS = 200000,
+    KNOB_HABIT = 1
+};
+
+enum habit {
+    HABIT_WASTEFUL, /* right, but launches many workgroups with nothing to do */
+    HABIT_SOUND,
+    HABIT_LAZY, /* the fastest, since it leaves most of the output out */
+    HABIT_BROKEN
+};
+
+static struct kernel copy_kernel;
+static const enum habit *habits;
+static size_t habit_count;
+
+static struct tuning_store *store;
+static struct tuner *tuner;
+
+#define OFFER(...) \
+    (habits = (enum habit[]){__VA_ARGS__}, habit_count = COUNT_OF(((enum habit[]){__VA_ARGS__})))
+
+static void offer(const struct problem *problem, const struct caps *caps, enum effort effort,
+                  struct variants *variants) {
+    for (size_t i = 0; i < habit_count; i++)
+        offer_variant(variants, caps, (struct variant){.workgroup = {32}, .knobs = {1, habits[i]}});
+}
+
+static int prepare(struct launch *launch, struct error *err) {
+    enum habit habit = launch->variant->knobs[KNOB_HABIT];
+
+    if (habit == HABIT_BROKEN)
+        return error_set(err, ERROR_UNSUPPORTED, "broken");
+    if (elementwise_kernel.prepare(launch, err) < 0)
+        return -1;
+    if (habit != HABIT_SOUND)
+        launch->group_count = habit == HABIT_LAZY ? 1 : WASTED_GROUPS;
+    return 0;
+}
+
+static void restart_tuner(void) {
+    tuner_free(tuner);
+    MUST(tuner_new, test_gpu(), store, &tuner);
+}
+
+static void set_up(void) {
+    copy_kernel = elementwise_kernel;
+    copy_kernel.offer = offer;
+    copy_kernel.prepare = prepare;
+    MUST(tuning_store_open, NULL, &store);
+    restart_tuner();
+}
+
+static void tear_down(void) {
+    tuner_free(tuner);
+    tuning_store_free(store);
+    expect_clean_close();
+}
+
+TestSuite(tuner, .init = set_up, .fini = tear_down);
+
+/* Copies its input to its output twice over, as the tuner now advises. */
+static struct plan *copy_plan(uint32_t count) {
+    struct plan *plan = plan_of_words(count);
+    struct view input = view_dense(THE_INPUT, DTYPE_F32, &SHAPE(count));
+    struct problem problem = {
+        .kernel = &copy_kernel,
+        .output = view_dense(THE_OUTPUT, DTYPE_F32, &SHAPE(count)),
+        .program = {.operand_count = 1, .operands = arena_copy(plan->memory, &input, sizeof input)},
+    };
+    struct variant variant;
+    struct dispatch dispatch;
+    enum match match =
+        kernel_choose(&problem, gpu_caps(test_gpu()), tuner_choices(tuner), &variant);
+
+    MUST(kernel_dispatch, plan, &problem, &variant, gpu_caps(test_gpu()), &dispatch);
+    dispatch.tuned = match == MATCH_EXACT;
+    dispatch.barrier = true;
+    for (; plan->tail_count < 2; plan->tail_count++)
+        cr_assert(ARRAY_PUSH(NULL, &plan->dispatches, dispatch));
+    return plan;
+}
+
+static void expect_choice(uint32_t count, enum habit habit, bool tuned) {
+    AUTO(plan) *plan = copy_plan(count);
+
+    cr_assert_eq(plan->dispatches.items[0].variant.knobs[KNOB_HABIT], habit);
+    cr_assert_eq(plan->dispatches.items[0].tuned, tuned);
+}
+
+static struct tune_progress search(enum effort effort) {
+    AUTO(plan) *plan = copy_plan(ELEMENTS);
+    struct tune_progress outcome;
+
+    MUST(tuner_search, tuner, plan, &(struct tune_options){effort}, &outcome);
+    return outcome;
+}
+
+static uint64_t searches(void) {
+    struct tuner_stats stats;
+
+    tuner_stats(tuner, &stats);
+    return stats.searches;
+}
+
+Test(tuner, picks_the_fastest_variant_that_is_right_and_keeps_nothing_else) {
+    OFFER(HABIT_WASTEFUL, HABIT_BROKEN, HABIT_LAZY, HABIT_SOUND);
+    struct tune_progress outcome = search(EFFORT_WIDE);
+    struct gpu_stats stats = stats_of(test_gpu());
+
+    cr_assert(outcome.total == 1 && outcome.done == 1 && outcome.improved == 1);
+    cr_assert_eq(stats.pools[GPU_POOL_PIPELINES].in_use + stats.pools[GPU_POOL_PIPELINES].idle, 0);
+    cr_assert_eq(stats.allocated_bytes, stats.cached_bytes);
+    expect_choice(ELEMENTS, HABIT_SOUND, true);
+    expect_choice(3 * ELEMENTS, HABIT_SOUND, false);
+
+    AUTO(plan) *plan = copy_plan(ELEMENTS);
+    AUTO(gpu_instance) *instance = instance_of(test_gpu(), plan);
+    run_and_expect(instance, ELEMENTS, 0);
+}
+
+Test(tuner, keeps_a_slow_default_rather_than_a_wrong_variant) {
+    OFFER(HABIT_WASTEFUL, HABIT_LAZY);
+    cr_assert_eq(search(EFFORT_WIDE).improved, 0);
+    expect_choice(ELEMENTS, HABIT_WASTEFUL, true);
+}
+
+Test(tuner, stores_a_winning_default_and_searches_again_only_with_more_effort) {
+    OFFER(HABIT_SOUND, HABIT_WASTEFUL);
+    cr_assert_eq(search(EFFORT_OFF).total, 0);
+    cr_assert_eq(search(EFFORT_WIDE).improved, 0);
+    cr_assert_eq(searches(), 1);
+
+    restart_tuner();
+    expect_choice(ELEMENTS, HABIT_SOUND, true);
+    cr_assert_eq(search(EFFORT_WIDE).total, 0);
+    cr_assert_eq(searches(), 0);
+    cr_assert_eq(search(EFFORT_HEAVY).total, 1);
+    cr_assert_eq(search(EFFORT_HEAVY).total + search(EFFORT_WIDE).total, 0);
+
+    MUST(tuning_store_clear, store);
+    MUST(tuner_reload, tuner);
+    expect_choice(ELEMENTS, HABIT_SOUND, false);
+}
+
+Test(tuner, searches_again_when_the_stored_variant_is_not_offered) {
+    OFFER(HABIT_LAZY);
+    search(EFFORT_WIDE);
+    OFFER(HABIT_SOUND);
+    expect_choice(ELEMENTS, HABIT_SOUND, false);
+    cr_assert_eq(search(EFFORT_WIDE).total, 1);
+    expect_choice(ELEMENTS, HABIT_SOUND, true);
+}
+
+Test(tuner, ignores_the_results_of_another_driver) {
+    AUTO_FREE char *text = NULL;
+    size_t bytes;
+    size_t count;
+
+    OFFER(HABIT_SOUND);
+    search(EFFORT_WIDE);
+    MUST(tuning_store_export, store, &text, &bytes);
+    MUST(tuning_store_clear, store);
+    char *identity = strstr(text, gpu_device(test_gpu())->identity);
+    cr_assert(identity);
+    *identity = 'x';
+    MUST(tuning_store_import, store, text, bytes, &count);
+    MUST(tuner_reload, tuner);
+    expect_choice(ELEMENTS, HABIT_SOUND, false);
+}
+
+struct hooks {
+    int turns_left, disturbances_left;
+};
+
+static bool proceed(void *context) {
+    return ((struct hooks *)context)->turns_left-- > 0;
+}
+
+static bool disturbed(void *context) {
+    return ((struct hooks *)context)->disturbances_left-- > 0;
+}
+
+Test(tuner, can_be_cancelled_at_any_turn_and_stores_nothing) {
+    OFFER(HABIT_SOUND, HABIT_LAZY);
+    AUTO(plan) *plan = copy_plan(ELEMENTS);
+
+    for (int turns = 0; turns < 8; turns++) {
+        struct tune_options options = {EFFORT_WIDE, .context = &(struct hooks){turns},
+                                       .proceed = proceed};
+        MUST_FAIL(ERROR_CANCELLED, "cancelled", tuner_search, tuner, plan, &options, NULL);
+        cr_assert_eq(stats_of(test_gpu()).used_bytes[GPU_USE_TUNING], 0);
+    }
+    cr_assert(tuner_has_work(tuner, plan, EFFORT_WIDE));
+}
+
+Test(tuner, repeats_a_timing_that_was_disturbed) {
+    OFFER(HABIT_SOUND);
+    AUTO(plan) *plan = copy_plan(ELEMENTS);
+    struct tune_options options = {EFFORT_WIDE, .context = &(struct hooks){0, 20},
+                                   .disturbed = disturbed};
+
+    MUST(tuner_search, tuner, plan, &options, NULL);
+    cr_assert_gt(stats_of(test_gpu()).submissions, 20);
+}
+
+Test(tuner, times_whole_plans) {
+    struct gpu_executable *executables[2];
+    uint64_t times[2];
+
+    OFFER(HABIT_WASTEFUL);
+    AUTO(plan) *slow = copy_plan(ELEMENTS);
+    OFFER(HABIT_SOUND);
+    AUTO(plan) *fast = copy_plan(ELEMENTS);
+
+    MUST(gpu_executable_new, test_gpu(), slow, NULL, GPU_COMPILE_MISSING, &executables[0]);
+    MUST(gpu_executable_new, test_gpu(), fast, NULL, GPU_COMPILE_MISSING, &executables[1]);
+    MUST(tuner_time_plans, tuner, executables, 2, &(struct tune_options){0}, times);
+    cr_assert(times[0] > times[1] && times[1] > 0);
+    gpu_executable_free(executables[0]);
+    gpu_executable_free(executables[1]);
+}
