@@ -14,6 +14,19 @@ vec4 with_sign_of(vec4 magnitude, vec4 x) {
     return as_floats(from_floats(magnitude) ^ from_floats(x) & 0x80000000u);
 }
 
+/* NaN if either is. */
+vec4 minimum(vec4 x, vec4 y) {
+    return select_where(is_nan(y), y, select_where(lessThan(y, x), y, x));
+}
+
+vec4 maximum(vec4 x, vec4 y) {
+    return select_where(is_nan(y), y, select_where(lessThan(x, y), y, x));
+}
+
+vec4 round_to_halves(vec4 x) {
+    return unpack_halves(pack_halves(x));
+}
+
 vec4 safe_sqrt(vec4 x) {
     return select_where(lessThan(x, vec4(0)), vec4(NOT_A_NUMBER), sqrt(x));
 }

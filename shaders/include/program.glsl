@@ -2,6 +2,12 @@
  * over them and keeps only the operations that they name. */
 #include "shaders/include/opcodes.h"
 
+/* A shader that never meets 64-bit elements defines NO_WIDE_STEPS. In the others, WIDE lets the
+ * driver drop that code early. */
+#ifndef NO_WIDE_STEPS
+#include "shaders/include/wide.glsl"
+#endif
+
 layout(constant_id = CONSTANT_STEP_COUNT) const uint STEP_COUNT = 0;
 layout(constant_id = CONSTANT_OPERAND_COUNT) const uint OPERAND_COUNT = 0;
 
@@ -13,6 +19,14 @@ DECLARE_STEP(8) DECLARE_STEP(9) DECLARE_STEP(10) DECLARE_STEP(11)
 DECLARE_STEP(12) DECLARE_STEP(13) DECLARE_STEP(14) DECLARE_STEP(15)
 #define ALL_STEPS STEP_0, STEP_1, STEP_2, STEP_3, STEP_4, STEP_5, STEP_6, STEP_7, \
     STEP_8, STEP_9, STEP_10, STEP_11, STEP_12, STEP_13, STEP_14, STEP_15
+
+#define STEP_IS_WIDE(step) (IS_8_BYTES(STEP_FROM(step)) || IS_8_BYTES(STEP_TO(step)))
+#define FOUR_ARE_WIDE(a, b, c, d) \
+    (STEP_IS_WIDE(a) || STEP_IS_WIDE(b) || STEP_IS_WIDE(c) || STEP_IS_WIDE(d))
+const bool WIDE = FOUR_ARE_WIDE(STEP_0, STEP_1, STEP_2, STEP_3) ||
+                  FOUR_ARE_WIDE(STEP_4, STEP_5, STEP_6, STEP_7) ||
+                  FOUR_ARE_WIDE(STEP_8, STEP_9, STEP_10, STEP_11) ||
+                  FOUR_ARE_WIDE(STEP_12, STEP_13, STEP_14, STEP_15);
 
 vec4 float_step(uint opcode, vec4 x, vec4 y) {
     switch (opcode) {
@@ -36,8 +50,8 @@ vec4 float_step(uint opcode, vec4 x, vec4 y) {
     case OP_MUL: return x * y;
     case OP_DIV: return x / y;
     case OP_POW: return power(x, y);
-    case OP_MIN: return select_where(is_nan(y), y, select_where(lessThan(y, x), y, x));
-    case OP_MAX: return select_where(is_nan(y), y, select_where(lessThan(x, y), y, x));
+    case OP_MIN: return minimum(x, y);
+    case OP_MAX: return maximum(x, y);
     default:
         UNROLL(lane, 4)
             x[lane] = float_remainder(x[lane], y[lane]);
@@ -118,13 +132,19 @@ uvec4 cast_step(uint from, uint to, uvec4 x) {
     if (!IS_FLOAT(to))
         return wrap_integers(to, IS_FLOAT(from) ? floats_to_integers(to, as_floats(x)) : x);
     vec4 value = IS_FLOAT(from) ? as_floats(x) : IS_SIGNED(from) ? vec4(ivec4(x)) : vec4(x);
-    return from_floats(to == F16 ? unpack_halves(pack_halves(value)) : value);
+    return from_floats(to == F16 ? round_to_halves(value) : value);
 }
 
 uvec4 run_step(uint step, uvec4 x, uvec4 y, uvec4 z) {
     uint opcode = STEP_OPCODE(step), from = STEP_FROM(step), to = STEP_TO(step);
     if (opcode == OP_SELECT)
         return mix(z, y, notEqual(LANES == 1 ? x.xxxx : x, uvec4(0)));
+#ifndef NO_WIDE_STEPS
+    if (WIDE) {
+        if (IS_8_BYTES(from) || IS_8_BYTES(to))
+            return wide_step(opcode, from, to, x.xy, y.xy);
+    }
+#endif
     if (opcode == OP_BITCAST && IS_2_BYTES(to))
         return unpack_2_bytes(to, pack_2_bytes(from, x));
     if (opcode == OP_BITCAST)

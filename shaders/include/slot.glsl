@@ -32,6 +32,20 @@ uvec4 OF_SLOT(load4_)(uint index) {
     return OF_SLOT(quads_)[index / 4];
 }
 
+/* 1, 4 or 8 neighbours, from a multiple of that number. */
+void OF_SLOT(load_run_)(uint index, uint width, out uvec4 packs[2]) {
+    if (width == 1) {
+        packs[0] = packs[1] = OF_SLOT(load_)(index);
+    } else if (width == 8 && IS_2_BYTES(OF_SLOT(TYPE_))) {
+        uvec4 words = OF_SLOT(quads_)[index / 8];
+        packs[0] = unpack_2_bytes(OF_SLOT(TYPE_), words.xy);
+        packs[1] = unpack_2_bytes(OF_SLOT(TYPE_), words.zw);
+    } else {
+        packs[0] = OF_SLOT(load4_)(index);
+        packs[1] = width == 8 ? OF_SLOT(load4_)(index + 4) : packs[0];
+    }
+}
+
 /* LANES elements, `stride` apart, by the slot's access. Lanes past a row's end hold anything. */
 void OF_SLOT(load_lanes_)(uint index, uint stride, out uvec4 packs[2]) {
     const uint access = OF_SLOT(ACCESS_);

@@ -10,7 +10,7 @@
 
 #include "graph/value.h"
 #include "kernels/kernel.h"
-#include "ops/core/scalar.h"
+#include "kernels/scalar.h"
 #include "shaders/include/opcodes.h"
 
 struct builder {

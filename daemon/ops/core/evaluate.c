@@ -1,7 +1,7 @@
 #include "ops/core/evaluate.h"
 
 #include "kernels/host.h"
-#include "ops/core/scalar.h"
+#include "kernels/scalar.h"
 
 bool apply_view(const struct value *value, const struct view *source, struct view *ret) {
     switch (value->kind) {
@@ -62,8 +62,8 @@ static void compute_elementwise(const struct value *value, const struct host_ten
         for (int64_t at = 0; at < walk.run; at++) {
             union scalar arguments[3] = {0};
             for (uint32_t i = 0; i < value->input_count; i++)
-                arguments[i] = scalar_load(inputs[i].view.dtype, inputs[i].data,
-                                           walk_index(&walk, i + 1, at));
+                arguments[i] =
+                    scalar_load(inputs[i].view.dtype, inputs[i].data, walk_index(&walk, i + 1, at));
             scalar_store(value->dtype, output->data, walk_index(&walk, 0, at),
                          scalar_apply(value->opcode, from, value->dtype, arguments));
         }

@@ -1,4 +1,4 @@
-#include "ops/core/scalar.h"
+#include "kernels/scalar.h"
 
 #include <math.h>
 
@@ -84,9 +84,9 @@ static double sigmoid(double x) {
 
 static double float_result(uint32_t opcode, double x, double y) {
     static double (*const functions[OP_FIRST_BINARY])(double) = {
-        [OP_ABS] = fabs,    [OP_FLOOR] = floor, [OP_CEIL] = ceil,   [OP_ROUND] = nearbyint,
-        [OP_SQRT] = sqrt,   [OP_EXP] = exp,     [OP_EXPM1] = expm1, [OP_LOG] = log,
-        [OP_LOG1P] = log1p, [OP_SIN] = sin,     [OP_COS] = cos,     [OP_ATAN] = atan,
+        [OP_ABS] = fabs,    [OP_FLOOR] = floor, [OP_CEIL] = ceil,       [OP_ROUND] = nearbyint,
+        [OP_SQRT] = sqrt,   [OP_EXP] = exp,     [OP_EXPM1] = expm1,     [OP_LOG] = log,
+        [OP_LOG1P] = log1p, [OP_SIN] = sin,     [OP_COS] = cos,         [OP_ATAN] = atan,
         [OP_TANH] = tanh,   [OP_ERF] = erf,     [OP_SIGMOID] = sigmoid,
     };
 

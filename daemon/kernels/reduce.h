@@ -1,0 +1,18 @@
+#pragma once
+
+#include "kernels/kernel.h"
+#include "kernels/scalar.h"
+#include "shaders/reduce/parameters.h"
+
+/* These reduce input 0, which is not empty, along the axes on which the output has size one. They
+ * differ only in what may be stored as halves: a result within the input's range, the input alone,
+ * or neither. Halves are summed as floats. */
+extern const struct kernel reduce_kernel, total_kernel, position_kernel;
+
+struct reduce_attributes {
+    uint32_t reduction; /* REDUCE_SUM, ...; REDUCE_MEAN takes floats only */
+    uint32_t squares;   /* reduces the squares of the elements, which are floats of up to 32 bits */
+};
+
+/* The result for no elements. */
+union scalar reduce_identity(uint32_t reduction, enum dtype dtype);

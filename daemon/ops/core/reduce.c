@@ -1,0 +1,74 @@
+#include "ops/core/reduce.h"
+
+#include <math.h>
+
+struct value *widen_halves(struct builder *b, struct value *x) {
+    return x->dtype == DTYPE_F16 ? cast(b, x, DTYPE_F32) : x;
+}
+
+struct value *before_widening(struct value *x) {
+    bool widened =
+        value_is_op(x, OP_CAST) && x->dtype == DTYPE_F32 && x->inputs[0]->dtype == DTYPE_F16;
+
+    return widened ? x->inputs[0] : x;
+}
+
+static struct value *reduce_nothing(struct builder *b, uint32_t reduction, enum dtype dtype,
+                                    struct shape shape) {
+    uint64_t element = 0;
+
+    if (reduction >= REDUCE_ARGMIN && shape_count(&shape) > 0)
+        fail(b, ERROR_INVALID_ARGUMENT, "an empty axis has no smallest or largest element");
+    if (reduction == REDUCE_MEAN)
+        return filled(b, dtype, shape, NAN);
+    scalar_store(dtype, &element, 0, reduce_identity(reduction, dtype));
+    return broadcast(b, literal(b, dtype, SHAPE_SCALAR, &element), shape);
+}
+
+static struct value *integer_mean(struct builder *b, struct value *x, uint32_t axes) {
+    enum dtype wide = dtype_is_signed_int(x->dtype) ? DTYPE_I64 : DTYPE_U64;
+    struct value *total = reduce(b, REDUCE_SUM, cast(b, x, wide), axes);
+    struct value *count = integer(b, wide, value_count(x) / value_count(total));
+
+    return cast(b, divide(b, total, count), x->dtype);
+}
+
+static const struct kernel *family_for(const struct reduce_attributes *attributes) {
+    if (attributes->reduction >= REDUCE_ARGMIN)
+        return &position_kernel;
+    bool grows = attributes->reduction == REDUCE_SUM || attributes->reduction == REDUCE_PRODUCT;
+    return grows || attributes->squares ? &total_kernel : &reduce_kernel;
+}
+
+struct value *reduce(struct builder *b, uint32_t reduction, struct value *x, uint32_t axes) {
+    struct reduce_attributes attributes = {.reduction = reduction};
+    enum dtype dtype = reduction >= REDUCE_ARGMIN ? DTYPE_I32 : x->dtype;
+    struct shape shape = x->shape;
+
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (axes & axis_bit(axis))
+            shape.dims[axis] = 1;
+    if (value_count(x) == 0)
+        return reduce_nothing(b, reduction, dtype, shape);
+    if (shape_equal(&shape, &x->shape))
+        return reduction >= REDUCE_ARGMIN ? filled(b, dtype, shape, 0) : x;
+    if (reduction == REDUCE_MEAN && !dtype_is_float(dtype))
+        return integer_mean(b, x, axes);
+
+    if (value_is_op(x, OP_MUL) && x->inputs[0] == x->inputs[1] &&
+        (dtype == DTYPE_F32 || dtype == DTYPE_F16)) {
+        attributes.squares = true;
+        x = x->inputs[0];
+    }
+    return kernel_value(b, family_for(&attributes), &attributes, sizeof attributes,
+                        VALUES(before_widening(x)), dtype, shape);
+}
+
+struct value *drop_axes(struct builder *b, struct value *x, uint32_t axes) {
+    struct shape shape = x->shape;
+
+    for (int axis = shape.rank - 1; axis >= 0; axis--)
+        if (axes & axis_bit(axis))
+            shape = shape_without_axis(shape, axis);
+    return reshape(b, x, shape);
+}

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernels/reduce.h"
+#include "ops/core/builder.h"
+
+/* Sets of axes are bit masks. */
+static inline uint32_t axis_bit(int axis) {
+    return 1U << axis;
+}
+
+/* The axes [first, end). */
+static inline uint32_t axis_range(int first, int end) {
+    return first < end ? axis_bit(end) - axis_bit(first) : 0;
+}
+
+/* `reduction` is REDUCE_SUM, _MEAN, _PRODUCT, _MIN or _MAX, for any type; or, along one axis,
+ * REDUCE_ARGMIN or _ARGMAX, which give the first position as int32. The reduced axes stay, with
+ * size one. An argument of the form y * y, or cast from halves to floats, costs no extra pass. */
+struct value *reduce(struct builder *b, uint32_t reduction, struct value *x, uint32_t axes);
+
+/* Removes axes of size one. */
+struct value *drop_axes(struct builder *b, struct value *x, uint32_t axes);
+
+/* Halves as floats, for arithmetic whose steps would overflow them. Other types stay. */
+struct value *widen_halves(struct builder *b, struct value *x);
+/* Undoes widen_halves(), for a kernel that reads either. */
+struct value *before_widening(struct value *x);
