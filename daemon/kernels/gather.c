@@ -102,16 +102,11 @@ static int fold(const void *data, const struct host_tensor *inputs,
 
     for (walk_start(&walk, views, COUNT_OF(views)); !walk.done; walk_next_run(&walk)) {
         for (int64_t i = 0; i < walk.run; i++) {
-            int64_t at = walk_index(&walk, 2, i);
-            int64_t index = indices.dtype == DTYPE_I64 ? ((const int64_t *)inputs[1].data)[at]
-                                                       : ((const int32_t *)inputs[1].data)[at];
-            if (index < -attributes->size || index >= attributes->size)
-                return error_set(err, ERROR_BAD_DATA,
-                                 "the index %" PRId64 " is out of range for %" PRId32 " elements",
-                                 index, attributes->size);
-
-            int64_t position = (index < 0 ? index + attributes->size : index) - attributes->first;
-            position = MIN(MAX(position, 0), table->dims[attributes->axis] - 1);
+            int64_t position;
+            if (host_position(&inputs[1], walk_index(&walk, 2, i), attributes->size, &position,
+                              err) < 0)
+                return -1;
+            position = MIN(MAX(position - attributes->first, 0), table->dims[attributes->axis] - 1);
             int64_t from = walk_index(&walk, 1, i) + position * table->strides[attributes->axis];
             memcpy((char *)output->data + walk_index(&walk, 0, i) * size,
                    (const char *)inputs[0].data + from * size, size);

@@ -1,5 +1,7 @@
 #include "kernels/host.h"
 
+#include <inttypes.h>
+
 #include "base/half.h"
 
 void walk_start(struct walk *walk, const struct view *const *views, size_t count) {
@@ -72,4 +74,17 @@ void host_copy(const struct host_tensor *to, const struct host_tensor *from) {
     const struct view *views[] = {&target, &source};
     for (walk_start(&walk, views, 2); !walk.done; walk_next_run(&walk))
         copy_run(&walk, to, from);
+}
+
+int host_position(const struct host_tensor *indices, int64_t at, int32_t size, int64_t *ret,
+                  struct error *err) {
+    int64_t index = indices->view.dtype == DTYPE_I64 ? ((const int64_t *)indices->data)[at]
+                                                     : ((const int32_t *)indices->data)[at];
+
+    if (index < -size || index >= size)
+        return error_set(err, ERROR_BAD_DATA,
+                         "the index %" PRId64 " is out of range for %" PRId32 " elements", index,
+                         size);
+    *ret = index < 0 ? index + size : index;
+    return 0;
 }

@@ -31,3 +31,8 @@ static inline int64_t walk_index(const struct walk *walk, size_t view, int64_t i
 
 /* The shapes are equal, and so are the types, except that fp32 may be copied to fp16. */
 void host_copy(const struct host_tensor *to, const struct host_tensor *from);
+
+/* The position in [0, size) that element `at` of int32 or int64 indices names, counting from the
+ * end when it is negative. */
+int host_position(const struct host_tensor *indices, int64_t at, int32_t size, int64_t *ret,
+                  struct error *err);
