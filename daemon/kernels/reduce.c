@@ -21,8 +21,8 @@ enum {
 };
 
 enum {
-    SLOT_SCRATCH = 2,
-    SLOT_COUNTERS = 3,
+    SLOT_SCRATCH = 3,
+    SLOT_COUNTERS = 4,
     DEFAULT_THREADS = 256,
     /* Bounds the rounding error of a thread's sum, and the turns of its loop. */
     THREAD_LOADS_MAX = 4096,
@@ -125,8 +125,8 @@ static void describe(const struct problem *problem, struct tuning_key *key, doub
     struct geometry geometry = measure(problem);
 
     key->global_size[1] = (uint32_t)view_count(&geometry.reduced);
-    key_detail(key, " reduction=%u inner=%s width=%u axes=%d", attributes->reduction,
-               geometry.kept_innermost ? "kept" : "reduced", geometry.widest,
+    key_detail(key, " reduction=%u,%u inner=%s width=%u axes=%d", attributes->reduction,
+               attributes->term, geometry.kept_innermost ? "kept" : "reduced", geometry.widest,
                geometry.reduced.rank);
     *flops = (double)view_count(&problem->inputs[0]);
 }
@@ -263,13 +263,15 @@ static int prepare(struct launch *launch, struct error *err) {
     uint32_t width = launch->variant->knobs[KNOB_WIDTH];
     uint32_t team = launch->variant->knobs[KNOB_TEAM];
     uint32_t constants[] = {
-        attributes->reduction,   attributes->squares,       width,
+        attributes->reduction,   attributes->term,          width,
         geometry.kept_innermost, geometry.reduced.rank > 1, launch->caps->subgroup_size,
     };
 
     memcpy(launch->constants, constants, sizeof constants);
     launch_parameters(launch, &parameters, sizeof parameters);
     launch_track(launch, 1, &geometry.kept);
+    if (attributes->term >= TERM_SQUARED_DEVIATION)
+        launch_track(launch, 2, &launch->problem->inputs[1]);
     launch_frame(launch, geometry.order, false, geometry.kept_innermost ? width : 1);
 
     uint64_t items = launch_item_count(launch);
@@ -293,7 +295,7 @@ static bool beats(uint32_t reduction, enum dtype dtype, union scalar x, union sc
 }
 
 static union scalar fold_one(const struct reduce_attributes *attributes,
-                             const struct host_tensor *block) {
+                             const struct host_tensor *block, double centre) {
     static const uint32_t opcodes[] = {
         [REDUCE_SUM] = OP_ADD, [REDUCE_MEAN] = OP_ADD, [REDUCE_PRODUCT] = OP_MUL,
         [REDUCE_MIN] = OP_MIN, [REDUCE_MAX] = OP_MAX,
@@ -307,8 +309,10 @@ static union scalar fold_one(const struct reduce_attributes *attributes,
     for (walk_start(&walk, &view, 1); !walk.done; walk_next_run(&walk)) {
         for (int64_t i = 0; i < walk.run; i++) {
             union scalar element = scalar_load(view->dtype, block->data, walk_index(&walk, 0, i));
-            if (attributes->squares)
-                element.f *= element.f;
+            if (attributes->term == TERM_SHIFTED_EXP)
+                element.f = exp(element.f - centre);
+            else if (attributes->term != TERM_PLAIN)
+                element.f = (element.f - centre) * (element.f - centre);
             if (reduction < REDUCE_ARGMIN) {
                 result = scalar_apply(opcodes[reduction], view->dtype, view->dtype,
                                       (union scalar[3]){result, element});
@@ -323,11 +327,13 @@ static union scalar fold_one(const struct reduce_attributes *attributes,
     return reduction < REDUCE_ARGMIN ? result : position;
 }
 
-static int fold(const void *attributes, const struct host_tensor *inputs,
+static int fold(const void *data, const struct host_tensor *inputs,
                 const struct host_tensor *output, struct error *err) {
+    const struct reduce_attributes *attributes = data;
+    bool centred = attributes->term >= TERM_SQUARED_DEVIATION;
     struct host_tensor block = inputs[0];
     struct view kept = inputs[0].view;
-    const struct view *views[] = {&output->view, &kept};
+    const struct view *views[] = {&output->view, &kept, centred ? &inputs[1].view : &kept};
     struct walk walk;
 
     for (int axis = 0; axis < kept.rank; axis++) {
@@ -336,9 +342,12 @@ static int fold(const void *attributes, const struct host_tensor *inputs,
     }
     for (walk_start(&walk, views, COUNT_OF(views)); !walk.done; walk_next_run(&walk)) {
         for (int64_t i = 0; i < walk.run; i++) {
+            union scalar centre = {.f = 0};
+            if (centred)
+                centre = scalar_load(inputs[1].view.dtype, inputs[1].data, walk_index(&walk, 2, i));
             block.view.offset = (int32_t)walk_index(&walk, 1, i);
             scalar_store(output->view.dtype, output->data, walk_index(&walk, 0, i),
-                         fold_one(attributes, &block));
+                         fold_one(attributes, &block, centre.f));
         }
     }
     return 0;

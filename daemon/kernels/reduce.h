@@ -11,7 +11,7 @@ extern const struct kernel reduce_kernel, total_kernel, position_kernel;
 
 struct reduce_attributes {
     uint32_t reduction; /* REDUCE_SUM, ...; REDUCE_MEAN takes floats only */
-    uint32_t squares;   /* reduces the squares of the elements, which are floats of up to 32 bits */
+    uint32_t term;      /* TERM_PLAIN, or another for floats of up to 32 bits */
 };
 
 /* The result for no elements. */

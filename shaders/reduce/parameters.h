@@ -12,6 +12,12 @@
 #define REDUCE_ARGMIN 5
 #define REDUCE_ARGMAX 6
 
+/* What is reduced, for each element x. Those that take a centre c read it from input 1. */
+#define TERM_PLAIN 0
+#define TERM_SQUARE 1
+#define TERM_SQUARED_DEVIATION 2 /* (x - c)^2 */
+#define TERM_SHIFTED_EXP 3       /* exp(x - c) */
+
 /* Loads that a thread has in flight. */
 #define REDUCE_LOADS 4
 

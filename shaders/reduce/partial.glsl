@@ -24,20 +24,6 @@ partial nothing() {
     return result;
 }
 
-uvec4 combine(uvec4 x, uvec4 y) {
-    if (IS_8_BYTES(TYPE_1))
-        return wide_extreme_or_total(OPCODE, TYPE_1, x.xy, y.xy).xyxy;
-    if (OPCODE == OP_ADD)
-        return IS_FLOAT(TYPE_1) ? from_floats(as_floats(x) + as_floats(y)) : x + y;
-    if (OPCODE == OP_MUL)
-        return IS_FLOAT(TYPE_1) ? from_floats(as_floats(x) * as_floats(y)) : x * y;
-    if (!IS_FLOAT(TYPE_1))
-        return mix(x, y, integers_less(TYPE_1, OPCODE == OP_MIN ? y : x, OPCODE == OP_MIN ? x : y));
-    if (OPCODE == OP_MIN)
-        return from_floats(minimum(as_floats(x), as_floats(y)));
-    return from_floats(maximum(as_floats(x), as_floats(y)));
-}
-
 /* 1 in the lanes where x is further toward the extreme than y, else 0. */
 uvec4 beats(uvec4 x, uvec4 y) {
     uvec4 low = REDUCTION == REDUCE_ARGMIN ? x : y;
@@ -62,7 +48,7 @@ partial merge(partial x, partial y) {
             x.packs[pack] = mix(x.packs[pack], y.packs[pack], take);
             x.packs[positions] = mix(x.packs[positions], y.packs[positions], take);
         } else {
-            x.packs[pack] = combine(x.packs[pack], y.packs[pack]);
+            x.packs[pack] = combine(OPCODE, TYPE_1, x.packs[pack], y.packs[pack]);
         }
     }
     return x;

@@ -7,8 +7,8 @@
 #include "shaders/reduce/team.glsl"
 
 /* clang-format off */
-layout(binding = 2) coherent buffer Scratch { uvec4 scratch[]; };
-layout(binding = 3) coherent buffer Counters { uint arrivals[]; };
+layout(binding = 3) coherent buffer Scratch { uvec4 scratch[]; };
+layout(binding = 4) coherent buffer Counters { uint arrivals[]; };
 /* clang-format on */
 
 shared bool arrived_last;

@@ -9,9 +9,10 @@
 #define BAKED_PARAMETERS \
     reduce_parameters(WORDS_8, uvec4[](vector2, vector3), uvec4[](vector4, vector5))
 #include "shaders/include/kernel.glsl"
+#include "shaders/include/combine.glsl"
 
 KERNEL_CONSTANT(0) uint REDUCTION = REDUCE_SUM;
-KERNEL_CONSTANT(1) bool SQUARES = false;
+KERNEL_CONSTANT(1) uint TERM = TERM_PLAIN;
 KERNEL_CONSTANT(2) uint WIDTH = 1;
 KERNEL_CONSTANT(3) bool KEPT_INNERMOST = false;
 KERNEL_CONSTANT(4) bool SEVERAL_AXES = false;
@@ -56,14 +57,20 @@ uint offset_at_depth(uint depth) {
     return offset;
 }
 
-partial load_at_depth(item it, uint depth) {
+uvec4 term_of(uvec4 element, uvec4 centre) {
+    if (TERM == TERM_PLAIN)
+        return element;
+    vec4 x = TERM == TERM_SQUARE ? as_floats(element) : as_floats(element) - as_floats(centre);
+    return from_floats(TERM == TERM_SHIFTED_EXP ? exp(x) : x * x);
+}
+
+partial load_at_depth(item it, uint depth, uvec4 centre[2]) {
     uvec4 packs[2];
     load_run_1(it.at[1] + offset_at_depth(depth), WIDTH, packs);
 
     partial loaded = nothing();
     UNROLL(pack, LOAD_PACKS) {
-        vec4 floats = as_floats(packs[pack]);
-        loaded.packs[pack] = SQUARES ? from_floats(floats * floats) : packs[pack];
+        loaded.packs[pack] = term_of(packs[pack], centre[pack]);
         if (FINDS_POSITION) {
             bool along = !KEPT_INNERMOST && WIDTH > 1;
             loaded.packs[LOAD_PACKS + pack] =
@@ -76,11 +83,14 @@ partial load_at_depth(item it, uint depth) {
 /* This thread's share of the loads [first, end). */
 partial accumulate(item it, uint first, uint end) {
     partial result = nothing();
+    uvec4 centre[2] = uvec4[2](uvec4(0), uvec4(0));
 
+    if (TERM >= TERM_SQUARED_DEVIATION)
+        load_lanes_2(it.at[2], column_stride(2), centre);
     for (uint depth = first + member; depth < end; depth += REDUCE_LOADS * team_size()) {
         partial loads[REDUCE_LOADS];
         UNROLL(i, REDUCE_LOADS)
-            loads[i] = load_at_depth(it, min(depth + i * team_size(), end - 1));
+            loads[i] = load_at_depth(it, min(depth + i * team_size(), end - 1), centre);
         UNROLL(i, REDUCE_LOADS) {
             if (depth + i * team_size() < end)
                 result = merge(result, loads[i]);

@@ -37,7 +37,29 @@ static const struct kernel *family_for(const struct reduce_attributes *attribute
     if (attributes->reduction >= REDUCE_ARGMIN)
         return &position_kernel;
     bool grows = attributes->reduction == REDUCE_SUM || attributes->reduction == REDUCE_PRODUCT;
-    return grows || attributes->squares ? &total_kernel : &reduce_kernel;
+    return grows || attributes->term != TERM_PLAIN ? &total_kernel : &reduce_kernel;
+}
+
+/* Whether x is y - c, with one c for each result. If so, those become the inputs. */
+static bool take_centre(struct value *x, const struct shape *results, struct value *inputs[2]) {
+    if (!value_is_op(x, OP_SUB) ||
+        !shape_equal(&value_without_broadcast(x->inputs[1])->shape, results))
+        return false;
+    inputs[0] = x->inputs[0];
+    inputs[1] = value_without_broadcast(x->inputs[1]);
+    return true;
+}
+
+/* Moves the last steps of input 0 into the kernel, where it has a term for them. */
+static uint32_t take_term(const struct shape *results, struct value *inputs[2]) {
+    struct value *x = inputs[0];
+
+    if (value_is_op(x, OP_EXP) && take_centre(x->inputs[0], results, inputs))
+        return TERM_SHIFTED_EXP;
+    if (!value_is_op(x, OP_MUL) || x->inputs[0] != x->inputs[1])
+        return TERM_PLAIN;
+    inputs[0] = x->inputs[0];
+    return take_centre(inputs[0], results, inputs) ? TERM_SQUARED_DEVIATION : TERM_SQUARE;
 }
 
 struct value *reduce(struct builder *b, uint32_t reduction, struct value *x, uint32_t axes) {
@@ -55,13 +77,12 @@ struct value *reduce(struct builder *b, uint32_t reduction, struct value *x, uin
     if (reduction == REDUCE_MEAN && !dtype_is_float(dtype))
         return integer_mean(b, x, axes);
 
-    if (value_is_op(x, OP_MUL) && x->inputs[0] == x->inputs[1] &&
-        (dtype == DTYPE_F32 || dtype == DTYPE_F16)) {
-        attributes.squares = true;
-        x = x->inputs[0];
-    }
-    return kernel_value(b, family_for(&attributes), &attributes, sizeof attributes,
-                        VALUES(before_widening(x)), dtype, shape);
+    struct value *inputs[2] = {x};
+    if (reduction <= REDUCE_MEAN && (dtype == DTYPE_F32 || dtype == DTYPE_F16))
+        attributes.term = take_term(&shape, inputs);
+    inputs[0] = before_widening(inputs[0]);
+    return kernel_value(b, family_for(&attributes), &attributes, sizeof attributes, inputs,
+                        inputs[1] ? 2 : 1, dtype, shape);
 }
 
 struct value *drop_axes(struct builder *b, struct value *x, uint32_t axes) {

@@ -15,7 +15,8 @@ static inline uint32_t axis_range(int first, int end) {
 
 /* `reduction` is REDUCE_SUM, _MEAN, _PRODUCT, _MIN or _MAX, for any type; or, along one axis,
  * REDUCE_ARGMIN or _ARGMAX, which give the first position as int32. The reduced axes stay, with
- * size one. An argument of the form y * y, or cast from halves to floats, costs no extra pass. */
+ * size one. Sums and means of y * y, (y - c) * (y - c) and exp(y - c), where c has the shape of
+ * the result, read y directly, and so does any reduction of halves cast to floats. */
 struct value *reduce(struct builder *b, uint32_t reduction, struct value *x, uint32_t axes);
 
 /* Removes axes of size one. */
