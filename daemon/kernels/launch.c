@@ -10,6 +10,16 @@ void launch_track(struct launch *launch, int slot, const struct view *track) {
     launch->slots[slot].track = *track;
 }
 
+int32_t launch_free_axis(struct launch *launch, int slot, int axis) {
+    struct view *track = &launch->slots[slot].track;
+    int32_t stride = track->dims[axis] > 1 ? track->strides[axis] : 0;
+
+    launch->slots[slot].free_strides |= (uint32_t)stride;
+    launch->slots[slot].free_reach += (int64_t)MAX(stride, 0) * (track->dims[axis] - 1);
+    track->strides[axis] = 0;
+    return stride;
+}
+
 void launch_reshape(struct launch *launch, struct shape shape) {
     for (struct slot *slot = launch->slots; slot < launch->slots + SLOTS; slot++)
         if (slot->tracked)

@@ -38,6 +38,9 @@ struct launch {
         enum dtype dtype;
         bool tracked;
         struct view track;
+        /* Of the axes that the shader walks itself: their strides' bits, and how far they reach. */
+        uint32_t free_strides;
+        int64_t free_reach;
         enum space space; /* with `bytes`: memory of the dispatch's own */
         uint64_t bytes;
     } slots[SLOTS];
@@ -51,6 +54,9 @@ struct launch {
 /* The track of slot 0 gives the frame its shape, and all tracks have that shape. A slot with no
  * buffer may have a track too, such as view_coordinate(). */
 void launch_track(struct launch *launch, int slot, const struct view *track);
+/* Takes an axis, of any size, out of a track for the shader to walk itself, and returns its stride.
+ * load_lanes() then holds at every position on it. */
+int32_t launch_free_axis(struct launch *launch, int slot, int axis);
 /* Splits or adds axes in all tracks so far. */
 void launch_reshape(struct launch *launch, struct shape shape);
 

@@ -100,6 +100,7 @@ static double float_result(uint32_t opcode, double x, double y) {
     case OP_MUL:
         return x * y;
     case OP_DIV:
+    case OP_DIV_EXACT:
         return x / y;
     case OP_REM:
         return fmod(x, y);

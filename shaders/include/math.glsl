@@ -31,6 +31,18 @@ vec4 safe_sqrt(vec4 x) {
     return select_where(lessThan(x, vec4(0)), vec4(NOT_A_NUMBER), sqrt(x));
 }
 
+/* Vulkan lets a quotient be 2.5 units off, which moves ties when it is rounded to an integer. The
+ * halves of two significands multiply exactly, and so give the remainder that corrects it. */
+vec4 exact_quotient(vec4 x, vec4 y) {
+    precise vec4 q = x / y;
+    vec4 q_high = as_floats(from_floats(q) & 0xfffff000u);
+    vec4 y_high = as_floats(from_floats(y) & 0xfffff000u);
+    precise vec4 q_low = q - q_high, y_low = y - y_high;
+    precise vec4 rest = x - q_high * y_high - q_high * y_low - q_low * y_high - q_low * y_low;
+    precise vec4 corrected = q + rest / y;
+    return select_where(is_nan(corrected), q, corrected);
+}
+
 vec4 exp_minus_1(vec4 x) {
     vec4 series = 1.0 / 120 + x * (1.0 / 720 + x * (1.0 / 5040));
     series = x + x * x * (0.5 + x * (1.0 / 6 + x * (1.0 / 24 + x * series)));

@@ -24,7 +24,8 @@
 #define OP_ERF 17
 #define OP_SIGMOID 18
 
-#define OP_FIRST_BINARY 32
+#define OP_FIRST_BINARY 31
+#define OP_DIV_EXACT 31 /* fp32 only: correctly rounded, which OP_DIV need not be */
 #define OP_ADD 32
 #define OP_SUB 33
 #define OP_MUL 34

@@ -49,6 +49,7 @@ vec4 float_step(uint opcode, vec4 x, vec4 y) {
     case OP_SUB: return x - y;
     case OP_MUL: return x * y;
     case OP_DIV: return x / y;
+    case OP_DIV_EXACT: return exact_quotient(x, y);
     case OP_POW: return power(x, y);
     case OP_MIN: return minimum(x, y);
     case OP_MAX: return maximum(x, y);

@@ -84,6 +84,8 @@ struct value *move_axis(struct builder *b, struct value *x, int from, int to);
 struct value *strided_slice(struct builder *b, struct value *x, int axis, int64_t start,
                             int64_t step, int64_t count);
 struct value *slice(struct builder *b, struct value *x, int axis, int64_t start, int64_t count);
+/* One position of an axis, which goes away. */
+struct value *pick(struct builder *b, struct value *x, int axis, int64_t position);
 struct value *broadcast(struct builder *b, struct value *x, struct shape shape);
 struct value *concat(struct builder *b, struct value *const *parts, size_t count, int axis);
 

@@ -88,6 +88,12 @@ void expect_rank(struct builder *b, const struct value *x, const char *what, int
          SHAPE_TEXT(&x->shape), min, max);
 }
 
+void expect_shape(struct builder *b, const struct value *x, const char *what, struct shape shape) {
+    if (!shape_equal(&x->shape, &shape))
+        fail(b, ERROR_INVALID_ARGUMENT, "%s has the shape %s, expected %s", what,
+             SHAPE_TEXT(&x->shape), SHAPE_TEXT(&shape));
+}
+
 void expect_float(struct builder *b, const struct value *x, const char *what) {
     if (!dtype_is_float(x->dtype))
         fail_invalid(b, "%s is %s, expected a floating-point type", what, dtype_name(x->dtype));

@@ -59,6 +59,7 @@ bool wants_output(const struct builder *b, size_t index);
 void set_output(struct builder *b, size_t index, struct value *value);
 
 void expect_rank(struct builder *b, const struct value *x, const char *what, int min, int max);
+void expect_shape(struct builder *b, const struct value *x, const char *what, struct shape shape);
 void expect_float(struct builder *b, const struct value *x, const char *what);
 
 struct ints {

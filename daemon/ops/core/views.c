@@ -186,6 +186,10 @@ struct value *slice(struct builder *b, struct value *x, int axis, int64_t start,
     return strided_slice(b, x, axis, start, 1, count);
 }
 
+struct value *pick(struct builder *b, struct value *x, int axis, int64_t position) {
+    return squeeze(b, slice(b, x, axis, position, 1), axis);
+}
+
 struct value *broadcast(struct builder *b, struct value *x, struct shape shape) {
     if (shape_equal(&x->shape, &shape))
         return x;
