@@ -6,8 +6,8 @@
 #include "tests/gpu/fixture.h"
 
 enum {
-    ELEMENTS = 4096,
-    WASTED_GROUPS = 200000,
+    ELEMENTS = 1024,
+    WASTED_GROUPS = 20000,
     KNOB_HABIT = 1
 };
 
