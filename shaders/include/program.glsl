@@ -20,13 +20,13 @@ DECLARE_STEP(12) DECLARE_STEP(13) DECLARE_STEP(14) DECLARE_STEP(15)
 #define ALL_STEPS STEP_0, STEP_1, STEP_2, STEP_3, STEP_4, STEP_5, STEP_6, STEP_7, \
     STEP_8, STEP_9, STEP_10, STEP_11, STEP_12, STEP_13, STEP_14, STEP_15
 
-#define STEP_IS_WIDE(step) (IS_8_BYTES(STEP_FROM(step)) || IS_8_BYTES(STEP_TO(step)))
-#define FOUR_ARE_WIDE(a, b, c, d) \
-    (STEP_IS_WIDE(a) || STEP_IS_WIDE(b) || STEP_IS_WIDE(c) || STEP_IS_WIDE(d))
-const bool WIDE = FOUR_ARE_WIDE(STEP_0, STEP_1, STEP_2, STEP_3) ||
-                  FOUR_ARE_WIDE(STEP_4, STEP_5, STEP_6, STEP_7) ||
-                  FOUR_ARE_WIDE(STEP_8, STEP_9, STEP_10, STEP_11) ||
-                  FOUR_ARE_WIDE(STEP_12, STEP_13, STEP_14, STEP_15);
+#define STEP_TYPES(step) (1u << STEP_FROM(step) | 1u << STEP_TO(step))
+#define FOUR_TYPES(a, b, c, d) (STEP_TYPES(a) | STEP_TYPES(b) | STEP_TYPES(c) | STEP_TYPES(d))
+const uint PROGRAM_TYPES = FOUR_TYPES(STEP_0, STEP_1, STEP_2, STEP_3) |
+                           FOUR_TYPES(STEP_4, STEP_5, STEP_6, STEP_7) |
+                           FOUR_TYPES(STEP_8, STEP_9, STEP_10, STEP_11) |
+                           FOUR_TYPES(STEP_12, STEP_13, STEP_14, STEP_15);
+const bool WIDE = (PROGRAM_TYPES & TYPES_OF_8_BYTES) != 0u;
 
 vec4 float_step(uint opcode, vec4 x, vec4 y) {
     switch (opcode) {

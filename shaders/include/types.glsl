@@ -2,12 +2,15 @@
 const uint F32 = 1, U8 = 2, I8 = 3, U16 = 4, I16 = 5, I32 = 6, I64 = 7, BOOL = 9, F16 = 10;
 const uint F64 = 11, U32 = 12, U64 = 13;
 
-/* Macros, so that they stay specialisation constants. */
-#define IS_FLOAT(type) ((type) == F32 || (type) == F16 || (type) == F64)
-#define IS_SIGNED(type) ((type) == I8 || (type) == I16 || (type) == I32 || (type) == I64)
-#define IS_1_BYTE(type) ((type) == U8 || (type) == I8 || (type) == BOOL)
-#define IS_2_BYTES(type) ((type) == F16 || (type) == U16 || (type) == I16)
-#define IS_8_BYTES(type) ((type) == I64 || (type) == U64 || (type) == F64)
+/* Macros, so that they stay specialisation constants. They test bits because glslang makes
+ * invalid SPIR-V of a chain of || between such constants. */
+#define TYPE_IS_IN(type, set) (((set) >> (type) & 1u) != 0u)
+#define IS_FLOAT(type) TYPE_IS_IN(type, 1u << F32 | 1u << F16 | 1u << F64)
+#define IS_SIGNED(type) TYPE_IS_IN(type, 1u << I8 | 1u << I16 | 1u << I32 | 1u << I64)
+#define IS_1_BYTE(type) TYPE_IS_IN(type, 1u << U8 | 1u << I8 | 1u << BOOL)
+#define IS_2_BYTES(type) TYPE_IS_IN(type, 1u << F16 | 1u << U16 | 1u << I16)
+#define TYPES_OF_8_BYTES (1u << I64 | 1u << U64 | 1u << F64)
+#define IS_8_BYTES(type) TYPE_IS_IN(type, TYPES_OF_8_BYTES)
 
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
