@@ -45,7 +45,8 @@ struct kernel {
     const char *name;
     const struct shader *shaders[KERNEL_SHADERS];
 
-    /* How many operands its elementwise program may have; 0 when it runs no program. */
+    /* How many operands its elementwise program may have; 0 when it runs no program. The program
+     * has 64-bit steps only when the kernel's own result has 64 bits. */
     uint32_t program_operands;
     enum layout input_layouts[KERNEL_INPUTS], output_layout;
     enum narrowing input_narrowing[KERNEL_INPUTS], output_narrowing;

@@ -24,9 +24,6 @@ static uint32_t row_length(const struct problem *problem) {
 
 static uint32_t widest_lanes(const struct problem *problem) {
     const struct view *input = &problem->inputs[0];
-
-    if (problem_is_wide(problem))
-        return 1;
     bool eight = input->dtype == DTYPE_F16 && row_length(problem) % 8 == 0 &&
                  view_is_aligned(input, input->rank - 1, 8);
     return eight ? 8 : 4;

@@ -353,12 +353,12 @@ static int fold(const void *data, const struct host_tensor *inputs,
     return 0;
 }
 
-#define REDUCING_KERNEL(family, input, output)                                                  \
-    {                                                                                           \
-        .name = (family), .shaders = {&reduce_shader, &reduce_split_shader},                    \
-        .program_operands = SLOTS - 1 - SLOT_COUNTERS, .input_narrowing = {input},              \
-        .output_narrowing = (output), .describe = describe, .offer = offer, .prepare = prepare, \
-        .fold = fold,                                                                           \
+#define REDUCING_KERNEL(family, input, output)                                       \
+    {                                                                                \
+        .name = (family), .shaders = {&reduce_shader, &reduce_split_shader},         \
+        .program_operands = SLOTS - 1 - SLOT_COUNTERS,                               \
+        .input_narrowing = {input, NARROW_LIKE_INPUT}, .output_narrowing = (output), \
+        .describe = describe, .offer = offer, .prepare = prepare, .fold = fold,      \
     }
 
 const struct kernel reduce_kernel = REDUCING_KERNEL("reduce", NARROW_LIKE_INPUT, NARROW_LIKE_INPUT);

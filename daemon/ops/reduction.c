@@ -1,8 +1,9 @@
-/* Reductions, and the pools over whole pictures. */
+/* Reductions, running totals, and the pools over whole pictures. */
 #include <math.h>
 
 #include "ops/core/op.h"
 #include "ops/core/reduce.h"
+#include "ops/core/scan.h"
 
 /* Numbered on from those that the kernel has. */
 enum {
@@ -66,15 +67,30 @@ static struct value *reduction(struct builder *b) {
     return kept_or_dropped(b, cast(b, reduce_as(b, op_variant(b), x, axes), x->dtype), axes);
 }
 
+static struct value *reversed_if(struct builder *b, bool condition, struct value *x, int axis) {
+    int64_t size = x->shape.dims[axis];
+
+    return condition ? strided_slice(b, x, axis, size - 1, -1, size) : x;
+}
+
+static struct value *running_total(struct builder *b) {
+    struct value *x = input(b, 0);
+    int axis = checked_axis(b, known_int(b, input(b, 1)), x->shape.rank);
+    bool reverse = int_attribute(b, "reverse", 0) != 0;
+
+    x = cumulate(b, op_variant(b), reversed_if(b, reverse, x, axis), axis,
+                 int_attribute(b, "exclusive", 0) != 0);
+    return reversed_if(b, reverse, x, axis);
+}
+
 static struct value *extreme_position(struct builder *b) {
     struct value *x = input(b, 0);
     int axis = checked_axis(b, int_attribute(b, "axis", 0), x->shape.rank);
     int64_t size = x->shape.dims[axis];
     bool last = int_attribute(b, "select_last_index", 0) != 0;
 
-    if (last)
-        x = strided_slice(b, x, axis, size - 1, -1, size);
-    struct value *position = reduce(b, op_variant(b), x, axis_bit(axis));
+    struct value *position =
+        reduce(b, op_variant(b), reversed_if(b, last, x, axis), axis_bit(axis));
     if (last)
         position = subtract(b, integer(b, DTYPE_I32, size - 1), position);
     return kept_or_dropped(b, cast(b, position, DTYPE_I64), axis_bit(axis));
@@ -110,6 +126,8 @@ static struct value *global_lp_pool(struct builder *b) {
 OP_FAMILY(reduction,
     {"ArgMax", 1, 1, 1, extreme_position, .variant = REDUCE_ARGMAX},
     {"ArgMin", 1, 1, 1, extreme_position, .variant = REDUCE_ARGMIN},
+    {"CumProd", 26, 2, 2, running_total, .variant = OP_MUL},
+    {"CumSum", 11, 2, 2, running_total, .variant = OP_ADD},
     {"GlobalAveragePool", 1, 1, 1, global_pool, .variant = REDUCE_MEAN},
     {"GlobalLpPool", 1, 1, 1, global_lp_pool},
     {"GlobalMaxPool", 1, 1, 1, global_pool, .variant = REDUCE_MAX},

@@ -1,6 +1,5 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-/* builds: floor full f64 */
 
 /* Normalises the rows of the frame. A team of neighbouring threads holds one row in registers, up to
  * ITEMS items each, so the row is read once however many statistics it takes. A team within one
@@ -8,6 +7,7 @@
 #include "shaders/normalise/parameters.h"
 #define PARAMETERS normalise_parameters
 #define BAKED_PARAMETERS normalise_parameters(WORDS_4)
+#define NO_WIDE_STEPS
 #include "shaders/include/kernel.glsl"
 
 KERNEL_CONSTANT(0) uint KIND = NORMALISE_SOFTMAX;
@@ -63,8 +63,7 @@ uint column_of(uint i) {
 vec4 within_row(uint i, uint pack, vec4 x, float outside) {
     uvec4 lanes = uvec4(0, 1, 2, 3);
     uvec4 columns = column_of(i) + (RAGGED ? 4 * pack + lanes : uvec4(0));
-    x = select_where(lessThan(columns, uvec4(frame_columns())), x, vec4(outside));
-    return LANES == 1 ? vec4(x.x, vec3(outside)) : x;
+    return select_where(lessThan(columns, uvec4(frame_columns())), x, vec4(outside));
 }
 
 void load_row() {

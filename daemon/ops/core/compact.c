@@ -1,8 +1,8 @@
 #include "ops/core/compact.h"
 
 #include "ops/core/op.h"
-#include "ops/core/pad.h"
 #include "ops/core/reduce.h"
+#include "ops/core/scan.h"
 #include "ops/core/scatter.h"
 
 static struct value *ones_where(struct builder *b, struct value *flags) {
@@ -10,13 +10,7 @@ static struct value *ones_where(struct builder *b, struct value *flags) {
 }
 
 struct value *flags_before(struct builder *b, struct value *flags) {
-    struct value *ones = ones_where(b, flags);
-    struct value *sums = ones;
-    int64_t count = value_count(ones);
-
-    for (int64_t reach = 1; reach < count; reach *= 2)
-        sums = add(b, sums, pad_axis(b, slice(b, sums, 0, 0, count - reach), 0, reach, 0));
-    return subtract(b, sums, ones);
+    return cumulate(b, OP_ADD, ones_where(b, flags), 0, true);
 }
 
 /* Set flag number i is the last element with i flags before it. */

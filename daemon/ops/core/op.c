@@ -13,7 +13,9 @@ const struct op_family *const op_families[] = {
     NULL,
 };
 
-enum { OPS_MAX = 512 };
+enum {
+    OPS_MAX = 512
+};
 
 /* By name, then by first opset. */
 static const struct op *sorted_ops[OPS_MAX];
@@ -54,8 +56,8 @@ int op_find(const struct node *node, const struct op **ret, struct error *err) {
     const char *name = node->op_type;
 
     if (node->domain[0] != '\0')
-        return error_set(err, ERROR_UNSUPPORTED, "the operator %s of the domain %s is not supported",
-                         name, node->domain);
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "the operator %s of the domain %s is not supported", name, node->domain);
     if (node->opset > NEWEST_OPSET)
         return error_set(err, ERROR_UNSUPPORTED, "opset %d is not supported; the newest is %d",
                          node->opset, NEWEST_OPSET);
@@ -127,6 +129,14 @@ double float_attribute(struct builder *b, const char *name, double fallback) {
     const struct attribute *attribute = find_attribute(b, name, ATTRIBUTE_FLOAT);
 
     return attribute ? attribute->floats[0] : fallback;
+}
+
+enum dtype dtype_attribute(struct builder *b, const char *name, enum dtype fallback) {
+    enum dtype dtype = (enum dtype)MIN((uint64_t)int_attribute(b, name, fallback), INT32_MAX);
+
+    if (dtype_size(dtype) == 0)
+        fail_unsupported(b, "the type %s is not supported", dtype_name(dtype));
+    return dtype;
 }
 
 struct ints ints_attribute(struct builder *b, const char *name) {

@@ -10,7 +10,8 @@
 
 struct op {
     const char *name;
-    /* The first opset that this entry serves. It serves later ones up to the next entry of its name. */
+    /* The first opset that this entry serves. It serves later ones up to the next entry of its
+     * name. */
     int since;
     int min_inputs, max_inputs;
     /* Returns output 0, and gives the others to set_output(). */
@@ -74,6 +75,8 @@ const struct attribute *required_attribute(struct builder *b, const char *name,
                                            enum attribute_type type);
 int64_t int_attribute(struct builder *b, const char *name, int64_t fallback);
 double float_attribute(struct builder *b, const char *name, double fallback);
+/* An element type; one that is not supported fails by name. */
+enum dtype dtype_attribute(struct builder *b, const char *name, enum dtype fallback);
 /* Empty when absent. */
 struct ints ints_attribute(struct builder *b, const char *name);
 /* The position of a string attribute in `choices`, which ends with NULL; 0 when absent. */
