@@ -34,7 +34,7 @@ AS_IF([test "$enable_sanitizers" = yes],
       [SANITIZER_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZER_FLAGS])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile client/lib/vkinfer.pc])
 AC_OUTPUT
 
 AS_IF([test "$have_matrix_kernels" != yes],

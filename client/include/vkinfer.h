@@ -1,0 +1,339 @@
+/* libvkinfer: run ONNX models through the vkinferd daemon.
+ *
+ * Errors. A function that can fail returns VKI_OK or a vki_status, and on failure fills in `error`
+ * unless that is NULL. `ret` is set on success only. The library never prints or exits, and has no
+ * global state.
+ *
+ * Lifetimes. Handles may be freed in any order, and every vki_*_free() takes NULL. A job keeps its
+ * model and buffers alive. Handles do not work in the child of a fork(), except to be freed.
+ *
+ * Threads. Clients, models, buffers, events and reports may be used by any number of threads at
+ * once. A job belongs to one thread at a time. The library starts no thread of its own.
+ *
+ * Options. An options struct starts with its own size, so that it can grow. Zero is the default
+ * of every other field, and a NULL pointer stands for all the defaults:
+ *
+ *     vki_model_options options = {.size = sizeof options, .precision = VKI_PRECISION_FP16};
+ *
+ * Later releases add values to the enumerations, and fields to the end of options and vki_port. */
+#ifndef VKINFER_H
+#define VKINFER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+typedef struct vki_client vki_client;
+typedef struct vki_model vki_model;
+typedef struct vki_buffer vki_buffer;
+typedef struct vki_job vki_job;
+typedef struct vki_event vki_event;
+typedef struct vki_report vki_report;
+
+/* The library's release, such as "0.1.0". */
+const char *vki_version(void);
+
+/* Errors */
+
+typedef enum vki_status {
+    VKI_OK = 0,
+    VKI_ERROR_INTERNAL = 1,
+    VKI_ERROR_INVALID_ARGUMENT = 2, /* a wrong name, shape, type or option */
+    VKI_ERROR_INVALID_MODEL = 3,
+    VKI_ERROR_UNSUPPORTED = 4,
+    VKI_ERROR_LIMIT = 5,
+    VKI_ERROR_BAD_DATA = 6, /* found while running: an index out of range, for one */
+    VKI_ERROR_NO_MEMORY = 7,
+    VKI_ERROR_NO_DEVICE_MEMORY = 8,
+    VKI_ERROR_NO_DEVICE = 9,
+    VKI_ERROR_DEVICE_LOST = 10,
+    VKI_ERROR_IO = 11,
+    VKI_ERROR_NOT_FOUND = 12,
+    VKI_ERROR_DENIED = 13,
+    VKI_ERROR_BUSY = 14,
+    VKI_ERROR_CANCELLED = 15,
+    VKI_ERROR_DEADLINE = 16,
+    VKI_ERROR_PROTOCOL = 17,
+
+    /* These come from the library, never from the daemon. */
+    VKI_ERROR_NO_DAEMON = 1000,
+    VKI_ERROR_DISCONNECTED = 1001,
+    VKI_ERROR_TIMEOUT = 1002, /* a wait ended; the work goes on */
+} vki_status;
+
+typedef struct vki_error {
+    int code;        /* a vki_status */
+    char text[1020]; /* for people; it may quote a model's names, which are arbitrary bytes */
+} vki_error;
+
+/* A stable name for the code: "invalid_model". Takes any number. */
+const char *vki_status_name(int code);
+
+/* Element types, numbered as in ONNX. A model may declare others; they have a name but no size. */
+
+typedef enum vki_dtype {
+    VKI_UNDEFINED = 0,
+    VKI_FLOAT32 = 1,
+    VKI_UINT8 = 2,
+    VKI_INT8 = 3,
+    VKI_UINT16 = 4,
+    VKI_INT16 = 5,
+    VKI_INT32 = 6,
+    VKI_INT64 = 7,
+    VKI_BOOL = 9,
+    VKI_FLOAT16 = 10,
+    VKI_FLOAT64 = 11,
+    VKI_UINT32 = 12,
+    VKI_UINT64 = 13,
+    VKI_DTYPE_MAX = 0x7fffffff,
+} vki_dtype;
+
+/* NumPy's name for the type: "float32". */
+const char *vki_dtype_name(vki_dtype dtype);
+/* Bytes per element, or 0 for a type that tensors cannot have. */
+size_t vki_dtype_size(vki_dtype dtype);
+
+/* Clients */
+
+typedef struct vki_client_options {
+    size_t size;
+    /* Default: $VKINFER_SOCKET; else $XDG_RUNTIME_DIR/vkinfer/socket if a daemon answers there;
+     * else /run/vkinfer/socket. */
+    const char *socket;
+    /* How long the daemon may take to answer at first. Default: 30 s. */
+    uint32_t connect_timeout_ms;
+    /* Nonzero: vki_job_run() always sleeps. By default, with 4 or more processors, it polls for up
+     * to 0.4 ms around the time at which the result is due. */
+    uint32_t no_spin;
+} vki_client_options;
+
+/* Blocks. Fails with VKI_ERROR_NO_DAEMON when nothing listens. */
+vki_status vki_client_connect(const vki_client_options *options, vki_client **ret,
+                              vki_error *error);
+/* Ends the connection. Whatever is in flight, and any later use of the client's other handles,
+ * fails with VKI_ERROR_DISCONNECTED. Those handles must still be freed. */
+void vki_client_free(vki_client *client);
+/* The path that the client is connected to. */
+const char *vki_client_socket(const vki_client *client);
+
+/* For event loops: a descriptor that is readable when vki_client_dispatch() has work. It belongs
+ * to the client and stays the same for the client's life. Only poll it. */
+vki_status vki_client_fd(vki_client *client, int *ret, vki_error *error);
+/* Reads what has arrived and calls the callbacks of finished events. Never blocks. When the
+ * connection is lost, it calls them all and then fails. */
+vki_status vki_client_dispatch(vki_client *client, vki_error *error);
+
+/* Models */
+
+typedef enum vki_precision {
+    VKI_PRECISION_MODEL = 0, /* the types that the file declares */
+    VKI_PRECISION_FP32 = 1,
+    VKI_PRECISION_FP16 = 2, /* inputs and outputs keep their declared types */
+} vki_precision;
+
+typedef struct vki_model_options {
+    size_t size;
+    /* What the daemon's log calls the model. Default: the file's name. */
+    const char *label;
+    /* The folder that locations of external data start from. Default: that of `path`. A model from
+     * a descriptor or from bytes has none. Absolute locations and `..` are refused. */
+    const char *data_directory;
+    vki_precision precision;
+    uint32_t reserved; /* zero */
+} vki_model_options;
+
+/* These block. A model that has unsupported parts loads; its jobs fail, and vki_model_check()
+ * lists the parts. `fd` is a regular file; it and `data` stay the caller's. */
+vki_status vki_model_load(vki_client *client, const char *path, const vki_model_options *options,
+                          vki_model **ret, vki_error *error);
+vki_status vki_model_load_fd(vki_client *client, int fd, const vki_model_options *options,
+                             vki_model **ret, vki_error *error);
+vki_status vki_model_load_bytes(vki_client *client, const void *data, size_t size,
+                                const vki_model_options *options, vki_model **ret,
+                                vki_error *error);
+void vki_model_free(vki_model *model);
+
+/* An input or output as the model declares it. Only the library makes these. */
+typedef struct vki_port {
+    const char *name;
+    vki_dtype dtype;
+    int32_t rank;                 /* -1 when not declared */
+    const int64_t *shape;         /* -1 for a size that is not fixed */
+    const char *const *dim_names; /* NULL for a dimension without a name */
+    bool optional;                /* an input with a default value; these come last */
+} vki_port;
+
+size_t vki_model_input_count(const vki_model *model);
+size_t vki_model_output_count(const vki_model *model);
+/* Valid as long as the model. NULL past the end. */
+const vki_port *vki_model_input(const vki_model *model, size_t index);
+const vki_port *vki_model_output(const vki_model *model, size_t index);
+/* The index of the input or output of that name. */
+vki_status vki_model_find_input(const vki_model *model, const char *name, size_t *ret,
+                                vki_error *error);
+vki_status vki_model_find_output(const vki_model *model, const char *name, size_t *ret,
+                                 vki_error *error);
+/* The model's name, producer, opset, metadata and digest. Valid as long as the model. */
+const vki_report *vki_model_info(const vki_model *model);
+
+/* Buffers: memory that jobs read and write with no copy through the socket */
+
+typedef enum vki_buffer_kind {
+    VKI_BUFFER_HOST = 0, /* shared with the daemon, and mapped for as long as it lives */
+} vki_buffer_kind;
+
+typedef struct vki_buffer_options {
+    size_t size;
+    vki_buffer_kind kind;
+    uint32_t reserved; /* zero */
+} vki_buffer_options;
+
+/* Blocks. The buffer starts as zeros. Making one costs more than a small job: keep and reuse it. */
+vki_status vki_buffer_new(vki_client *client, uint64_t bytes, const vki_buffer_options *options,
+                          vki_buffer **ret, vki_error *error);
+void vki_buffer_free(vki_buffer *buffer);
+uint64_t vki_buffer_size(const vki_buffer *buffer);
+/* A host buffer's memory, aligned to a page. Leave alone the parts that a running job uses. */
+void *vki_buffer_data(const vki_buffer *buffer);
+
+/* Jobs */
+
+/* Dense and row-major. Any offset works; a multiple of 256 is fastest. */
+typedef struct vki_tensor {
+    vki_buffer *buffer;
+    uint64_t offset;
+    vki_dtype dtype;
+    uint32_t rank;
+    const int64_t *shape;
+} vki_tensor;
+
+/* A job remembers its inputs and outputs, so it can run again and again, one run at a time. While
+ * it runs, changing or starting it fails with VKI_ERROR_BUSY. For overlap, use several jobs. */
+vki_status vki_job_new(vki_model *model, vki_job **ret, vki_error *error);
+/* A run in flight goes on, and its event still ends. */
+void vki_job_free(vki_job *job);
+
+/* Each run reads the buffer anew. A tensor with no buffer gives only a shape, which is enough to
+ * prepare, plan, tune or profile. A NULL tensor takes the input away. */
+vki_status vki_job_set_input(vki_job *job, size_t index, const vki_tensor *tensor,
+                             vki_error *error);
+/* Copies the elements now, into memory that the job keeps. Blocks when that has to grow. */
+vki_status vki_job_copy_input(vki_job *job, size_t index, vki_dtype dtype, uint32_t rank,
+                              const int64_t *shape, const void *data, vki_error *error);
+/* Has the output written at `offset` of the buffer; a run fails if it needs more than `capacity`
+ * bytes. With no buffer, as at first, the job finds memory for an output of any size. */
+vki_status vki_job_set_output(vki_job *job, size_t index, vki_buffer *buffer, uint64_t offset,
+                              uint64_t capacity, vki_error *error);
+/* At first every output is wanted. */
+vki_status vki_job_want_output(vki_job *job, size_t index, bool wanted, vki_error *error);
+
+/* Blocks while the daemon compiles for the inputs' shapes, so that the first run is a warm one.
+ * Then vki_job_output() gives types and shapes, unless they depend on the inputs' elements. An
+ * input that is not set takes its declared shape, with 1 for a symbolic first dimension. */
+vki_status vki_job_prepare(vki_job *job, vki_error *error);
+/* Blocks until the outputs are there. */
+vki_status vki_job_run(vki_job *job, vki_error *error);
+/* Starts a run and does not wait for it. The caller frees the event. */
+vki_status vki_job_submit(vki_job *job, vki_event **ret, vki_error *error);
+
+/* The results of the last run, valid until the job is changed, started or freed. NULL where there
+ * is none. The tensor's buffer is NULL if the job found the memory. */
+const vki_tensor *vki_job_output(const vki_job *job, size_t index);
+const void *vki_job_output_data(const vki_job *job, size_t index);
+uint64_t vki_job_gpu_ns(const vki_job *job);
+
+/* Events: the end of something that was submitted */
+
+#define VKI_FOREVER (-1)
+
+/* The outcome of the work, as often as it is asked for, or VKI_ERROR_TIMEOUT if that has not ended
+ * within `timeout_ms`. 0 never blocks. */
+vki_status vki_event_wait(vki_event *event, int timeout_ms, vki_error *error);
+
+/* Has vki_client_dispatch() call `callback` once, when the event has ended, even if it already
+ * has. The callback may call anything but vki_client_free(). Another call replaces the callback. */
+typedef void (*vki_event_callback)(vki_event *event, void *context);
+void vki_event_notify(vki_event *event, vki_event_callback callback, void *context);
+/* The work goes on. A callback that has not started is dropped. */
+void vki_event_free(vki_event *event);
+
+/* Reports: read-only trees, like JSON, whose records gain fields from release to release. The
+ * accessors take NULL and nodes of any kind, and then return NULL or zero, so calls can nest. */
+
+typedef enum vki_report_kind {
+    VKI_REPORT_NONE = 0,
+    VKI_REPORT_BOOL = 1,
+    VKI_REPORT_INTEGER = 2,
+    VKI_REPORT_REAL = 3,
+    VKI_REPORT_TEXT = 4,
+    VKI_REPORT_LIST = 5,
+    VKI_REPORT_RECORD = 6,
+} vki_report_kind;
+
+/* Takes a root; its nodes go with it. */
+void vki_report_free(vki_report *report);
+vki_report_kind vki_report_kind_of(const vki_report *node);
+/* The items of a list, or the fields of a record. */
+size_t vki_report_count(const vki_report *node);
+const vki_report *vki_report_at(const vki_report *node, size_t index);
+const vki_report *vki_report_get(const vki_report *record, const char *name);
+/* The name of a record's field. */
+const char *vki_report_name(const vki_report *node);
+/* Also reads a bool. */
+int64_t vki_report_integer(const vki_report *node);
+/* Also reads an integer. */
+double vki_report_real(const vki_report *node);
+const char *vki_report_text(const vki_report *node);
+
+/* Inspection and administration. All of these block, and the caller frees the report. */
+
+typedef enum vki_effort {
+    VKI_EFFORT_DEFAULT = 0,
+    VKI_EFFORT_WIDE = 1,
+    VKI_EFFORT_HEAVY = 2,
+} vki_effort;
+
+typedef struct vki_tune_options {
+    size_t size;
+    /* Called on the caller's thread. */
+    void (*progress)(uint64_t done, uint64_t total, const char *text, void *context);
+    void *context;
+    vki_effort effort;
+    uint32_t reserved; /* zero */
+} vki_tune_options;
+
+typedef struct vki_profile_options {
+    size_t size;
+    uint64_t repeats; /* times are medians of this many runs */
+} vki_profile_options;
+
+/* `unsupported` lists everything that keeps the model from running. */
+vki_status vki_model_check(vki_model *model, vki_report **ret, vki_error *error);
+/* These take the job's inputs as vki_job_prepare() does. */
+vki_status vki_job_plan(vki_job *job, vki_report **ret, vki_error *error);
+vki_status vki_job_tune(vki_job *job, const vki_tune_options *options, vki_report **ret,
+                        vki_error *error);
+vki_status vki_job_profile(vki_job *job, const vki_profile_options *options, vki_report **ret,
+                           vki_error *error);
+
+vki_status vki_client_status(vki_client *client, vki_report **ret, vki_error *error);
+vki_status vki_client_devices(vki_client *client, vki_report **ret, vki_error *error);
+/* Has the daemon give memory back. From 0 to 100, a higher level gives up more. */
+vki_status vki_client_gc(vki_client *client, uint32_t level, vki_report **ret, vki_error *error);
+
+/* The tuning cache. Export writes to `fd`; import reads a regular file. Both leave it open. */
+vki_status vki_cache_list(vki_client *client, vki_report **ret, vki_error *error);
+vki_status vki_cache_export(vki_client *client, int fd, vki_report **ret, vki_error *error);
+vki_status vki_cache_import(vki_client *client, int fd, vki_report **ret, vki_error *error);
+vki_status vki_cache_clear(vki_client *client, vki_report **ret, vki_error *error);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,271 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "objects.h"
+
+/* The descriptors of one round of external data. */
+struct data_files {
+    size_t count;
+    int fds[FRAME_FDS_MAX];
+    char *locations[FRAME_FDS_MAX];
+};
+
+static void data_files_close(struct data_files *files) {
+    for (size_t i = 0; i < files->count; i++)
+        close(files->fds[i]);
+}
+
+static vki_status open_file(const char *what, const char *path, int *ret, vki_error *error) {
+    /* Opening a FIFO would otherwise wait for a writer. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    struct stat status;
+
+    if (fd < 0) {
+        vki_status code = errno == ENOENT ? VKI_ERROR_NOT_FOUND : VKI_ERROR_IO;
+        return fail(error, code, "cannot open %s %s: %m", what, path);
+    }
+    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode)) {
+        close(fd);
+        return fail_argument(error, "%s %s is not a regular file", what, path);
+    }
+    *ret = fd;
+    return VKI_OK;
+}
+
+/* The check is on the text alone: symbolic links are the user's own, and are followed. */
+static bool stays_inside(const char *location) {
+    if (*location == '/')
+        return false;
+    for (const char *part = location; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (length == 2 && strncmp(part, "..", length) == 0)
+            return false;
+        part += length;
+    }
+    return true;
+}
+
+static vki_status open_location(const char *directory, const char *location,
+                                struct data_files *files, vki_error *error) {
+    char path[PATH_MAX];
+
+    if (!stays_inside(location))
+        return fail(error, VKI_ERROR_INVALID_MODEL,
+                    "external data '%s' lies outside the model's folder", location);
+    if (!directory)
+        return fail_argument(error,
+                             "the model needs the external data '%s'; load it by its path, "
+                             "or name the data's folder",
+                             location);
+    if (snprintf(path, sizeof path, "%s/%s", directory, location) >= (int)sizeof path)
+        return fail(error, VKI_ERROR_LIMIT, "the path is too long for external data '%s'",
+                    location);
+    TRY(open_file("the external data", path, &files->fds[files->count], error));
+    files->locations[files->count++] = (char *)location;
+    return VKI_OK;
+}
+
+static vki_status send_load(vki_model *model, Vkip__Load *load, const int *fds, size_t fd_count,
+                            vki_error *error) {
+    struct call call = CALL(LOAD, load, load);
+    vki_report *reply = NULL;
+
+    call.fds = fds;
+    call.fd_count = fd_count;
+    TRY(vki_call(model->client, &call, &reply, error));
+    vki_report_free(model->loaded);
+    model->loaded = reply;
+    model->handle = (uint64_t)vki_report_integer(vki_report_get(reply, "model"));
+    return VKI_OK;
+}
+
+static vki_status send_external_data(vki_model *model, const char *directory, vki_error *error) {
+    CLEANUP(data_files_close) struct data_files files = {0};
+    const vki_report *needed = vki_report_get(model->loaded, "needed");
+    Vkip__Load load = VKIP__LOAD__INIT;
+
+    if (vki_report_count(needed) == 0 || vki_report_count(needed) > FRAME_FDS_MAX)
+        return fail(error, VKI_ERROR_PROTOCOL, "the reply to a load is malformed");
+    for (size_t i = 0; i < vki_report_count(needed); i++)
+        TRY(open_location(directory, vki_report_text(vki_report_at(needed, i)), &files, error));
+    load.has_model = true;
+    load.model = model->handle;
+    load.n_locations = files.count;
+    load.locations = files.locations;
+    return send_load(model, &load, files.fds, files.count, error);
+}
+
+static void read_port(const vki_report *record, vki_port *port, int64_t *sizes,
+                      const char **names) {
+    const vki_report *dims = vki_report_get(record, "dims");
+    bool ranked = vki_report_integer(vki_report_get(record, "ranked"));
+
+    *port = (vki_port){
+        .name = vki_report_text(vki_report_get(record, "name")),
+        .dtype = (vki_dtype)vki_report_integer(vki_report_get(record, "dtype")),
+        .rank = ranked ? (int32_t)vki_report_count(dims) : -1,
+        .shape = sizes,
+        .dim_names = names,
+        .optional = vki_report_integer(vki_report_get(record, "has_default")),
+    };
+    for (int32_t axis = 0; axis < port->rank; axis++) {
+        const vki_report *dim = vki_report_at(dims, (size_t)axis);
+        sizes[axis] = vki_report_integer(vki_report_get(dim, "size"));
+        names[axis] = vki_report_text(vki_report_get(dim, "name"));
+    }
+}
+
+static vki_status read_ports(const vki_report *list, struct ports *ports, vki_error *error) {
+    size_t dim_count = 0;
+
+    ports->count = vki_report_count(list);
+    for (size_t i = 0; i < ports->count; i++)
+        dim_count += vki_report_count(vki_report_get(vki_report_at(list, i), "dims"));
+    ports->items = calloc(ports->count + 1, sizeof *ports->items);
+    ports->sizes = calloc(dim_count + 1, sizeof *ports->sizes);
+    ports->names = calloc(dim_count + 1, sizeof *ports->names);
+    if (!ports->items || !ports->sizes || !ports->names)
+        return fail_no_memory(error);
+
+    for (size_t i = 0, at = 0; i < ports->count; i++) {
+        read_port(vki_report_at(list, i), &ports->items[i], ports->sizes + at, ports->names + at);
+        at += (size_t)MAX(ports->items[i].rank, 0);
+    }
+    return VKI_OK;
+}
+
+static vki_status load_into(vki_model *model, int fd, const vki_model_options *options,
+                            vki_error *error) {
+    Vkip__Load load = VKIP__LOAD__INIT;
+
+    if ((unsigned)options->precision > VKI_PRECISION_FP16 || options->reserved != 0)
+        return fail(error, VKI_ERROR_UNSUPPORTED, "a precision or option is unknown to libvkinfer");
+    load.has_precision = true;
+    load.precision = (Vkip__Precision)options->precision;
+    load.label = (char *)options->label;
+    TRY(send_load(model, &load, &fd, 1, error));
+    while (!vki_model_info(model))
+        TRY(send_external_data(model, options->data_directory, error));
+    TRY(read_ports(vki_report_get(vki_model_info(model), "inputs"), &model->inputs, error));
+    return read_ports(vki_report_get(vki_model_info(model), "outputs"), &model->outputs, error);
+}
+
+vki_status vki_model_load_fd(vki_client *client, int fd, const vki_model_options *options,
+                             vki_model **ret, vki_error *error) {
+    vki_model_options known = {0};
+
+    TRY(vki_options_read(&known, sizeof known, options, error));
+    vki_model *model = calloc(1, sizeof *model);
+    if (!model)
+        return fail_no_memory(error);
+    atomic_init(&model->references, 1);
+    model->client = vki_client_ref(client);
+
+    vki_status status = load_into(model, fd, &known, error);
+    if (status == VKI_OK)
+        *ret = model;
+    else
+        vki_model_free(model);
+    return status;
+}
+
+vki_status vki_model_load(vki_client *client, const char *path, const vki_model_options *options,
+                          vki_model **ret, vki_error *error) {
+    CLEANUP(close_descriptor) int fd = -1;
+    CLEANUP(free_variable) char *folder = strdup(path);
+    const char *slash = strrchr(path, '/');
+    vki_model_options known = {0};
+
+    if (!folder)
+        return fail_no_memory(error);
+    TRY(vki_options_read(&known, sizeof known, options, error));
+    TRY(open_file("the model", path, &fd, error));
+    known.size = sizeof known;
+    if (!known.label)
+        known.label = slash ? slash + 1 : path;
+    if (!known.data_directory)
+        known.data_directory = dirname(folder);
+    return vki_model_load_fd(client, fd, &known, ret, error);
+}
+
+vki_status vki_model_load_bytes(vki_client *client, const void *data, size_t size,
+                                const vki_model_options *options, vki_model **ret,
+                                vki_error *error) {
+    CLEANUP(close_descriptor)
+    int fd = memfd_create("vkinfer-model", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+    if (fd < 0)
+        return fail(error, VKI_ERROR_IO, "cannot make shared memory: %m");
+    TRY(vki_write_all(fd, data, size, error));
+    if (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_SEAL) < 0)
+        return fail(error, VKI_ERROR_IO, "cannot seal shared memory: %m");
+    return vki_model_load_fd(client, fd, options, ret, error);
+}
+
+static void ports_clear(struct ports *ports) {
+    free(ports->items);
+    free(ports->sizes);
+    free(ports->names);
+}
+
+void vki_model_free(vki_model *model) {
+    if (!model || !drop_reference(&model->references))
+        return;
+    vki_call_release(model->client, model->handle);
+    vki_client_unref(model->client);
+    ports_clear(&model->inputs);
+    ports_clear(&model->outputs);
+    vki_report_free(model->loaded);
+    free(model);
+}
+
+size_t vki_model_input_count(const vki_model *model) {
+    return model->inputs.count;
+}
+
+size_t vki_model_output_count(const vki_model *model) {
+    return model->outputs.count;
+}
+
+const vki_port *vki_model_input(const vki_model *model, size_t index) {
+    return index < model->inputs.count ? &model->inputs.items[index] : NULL;
+}
+
+const vki_port *vki_model_output(const vki_model *model, size_t index) {
+    return index < model->outputs.count ? &model->outputs.items[index] : NULL;
+}
+
+static vki_status find_port(const struct ports *ports, const char *what, const char *name,
+                            size_t *ret, vki_error *error) {
+    char known[sizeof error->text / 2] = "none";
+    size_t length = 0;
+
+    for (size_t i = 0; i < ports->count; i++) {
+        if (strcmp(ports->items[i].name, name) == 0) {
+            *ret = i;
+            return VKI_OK;
+        }
+    }
+    for (size_t i = 0; i < ports->count && length < sizeof known; i++)
+        length += (size_t)snprintf(known + length, sizeof known - length, "%s'%s'",
+                                   i > 0 ? ", " : "", ports->items[i].name);
+    return fail_argument(error, "the model has no %s '%s'; it has %s", what, name, known);
+}
+
+vki_status vki_model_find_input(const vki_model *model, const char *name, size_t *ret,
+                                vki_error *error) {
+    return find_port(&model->inputs, "input", name, ret, error);
+}
+
+vki_status vki_model_find_output(const vki_model *model, const char *name, size_t *ret,
+                                 vki_error *error) {
+    return find_port(&model->outputs, "output", name, ret, error);
+}
+
+const vki_report *vki_model_info(const vki_model *model) {
+    return vki_report_get(model->loaded, "signature");
+}

@@ -1,0 +1,98 @@
+/* What lies behind the handles of the public header. */
+#pragma once
+
+#include "client.h"
+
+#define LIMIT_RANK 8
+
+struct ports {
+    size_t count;
+    vki_port *items;
+    int64_t *sizes; /* the dimensions of all the items, end to end */
+    const char **names;
+};
+
+struct vki_model {
+    atomic_uint references;
+    vki_client *client;
+    uint64_t handle;
+    vki_report *loaded; /* the daemon's last LoadResult, which holds the ports' text */
+    struct ports inputs, outputs;
+};
+
+struct vki_buffer {
+    atomic_uint references;
+    vki_client *client;
+    uint64_t handle, size;
+    uint8_t *data;
+    size_t mapped_bytes;
+};
+
+struct vki_event {
+    struct request request;
+    vki_client *client;
+    vki_job *job;   /* while it runs, unless it is freed first */
+    bool abandoned; /* freed by the caller, and waiting for its end to be freed here */
+    bool is_ripe;
+    TAILQ_ENTRY(vki_event) link;
+    vki_event_callback callback;
+    void *context;
+};
+
+/* Memory of the job's own for one tensor: on the heap if it rides in messages, else shared. */
+struct stash {
+    uint8_t *heap;
+    size_t heap_bytes;
+    vki_buffer *buffer;
+};
+
+struct job_input {
+    bool is_set;
+    Vkip__Tensor wire;
+    int64_t shape[LIMIT_RANK];
+    vki_buffer *buffer; /* the caller's */
+    struct stash stash;
+};
+
+struct job_output {
+    bool unwanted;
+    Vkip__Output wire;
+    vki_buffer *buffer; /* the caller's */
+    uint64_t offset, capacity;
+    struct stash stash;
+    /* A result that came in a memfd of its own. The next run gets a stash that would hold it. */
+    void *spill;
+    size_t spill_bytes;
+
+    bool has_result;
+    vki_tensor result;
+    int64_t shape[LIMIT_RANK];
+    const void *data;
+};
+
+struct vki_job {
+    vki_model *model;
+    struct job_input *inputs;
+    struct job_output *outputs;
+    Vkip__Tensor **wire_inputs;
+    Vkip__Output **wire_outputs;
+    vki_event *_Atomic running; /* changes under the client's lock */
+    uint64_t gpu_ns;
+    uint64_t last_ns; /* how long the last blocking run took */
+    bool is_steady;   /* about as long as the one before it */
+};
+
+/* Makes `*buffer`, which may be NULL, hold at least `bytes`. Its contents are not kept. */
+vki_status vki_buffer_reserve(vki_client *client, vki_buffer **buffer, uint64_t bytes,
+                              vki_error *error);
+vki_status vki_stash_copy(struct stash *stash, const void *data, size_t bytes, vki_error *error);
+/* False if the type or shape is not one that a tensor can have. */
+bool vki_tensor_bytes(vki_dtype dtype, size_t rank, const int64_t *shape, uint64_t *ret);
+
+vki_status vki_job_check_idle(const vki_job *job, vki_error *error);
+/* The job's model and inputs. The message points into the job. */
+Vkip__Shapes vki_job_shapes(vki_job *job);
+void vki_job_drop_spill(struct job_output *output);
+
+/* Lock held. Queues the callback of an event that has ended, or frees an abandoned one. */
+void vki_event_ended(vki_event *event);
