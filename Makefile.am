@@ -31,6 +31,7 @@ include shaders/files.am
 include proto/files.am
 include daemon/files.am
 include client/files.am
+include packaging/systemd/files.am
 include tests/files.am
 
 # `make tidy` runs clang-tidy on every C file that is not generated.

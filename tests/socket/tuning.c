@@ -1,0 +1,155 @@
+/* Tuning on request and in the background, and the cache that remembers it. */
+#include <criterion/criterion.h>
+#include <glob.h>
+
+#include "tests/socket/dense.h"
+
+TestSuite(tuning, .fini = daemon_clean_up);
+
+enum {
+    SIZE = 3000
+};
+
+/* Its few variants compile quickly. */
+static uint64_t load_square(struct peer *peer) {
+    AUTO(onnx_builder) *b = onnx_builder_new(17);
+
+    onnx_input(b, "x", DTYPE_F32, "3000");
+    onnx_node(b, "Mul", "x,x", "y");
+    onnx_output(b, "y", DTYPE_F32, "3000");
+    return peer_load(peer, b);
+}
+
+static void check_square(struct peer *peer, uint64_t model) {
+    float x[SIZE];
+    double expected[SIZE];
+
+    fill_random(x, SIZE, (unsigned)peer->last_id);
+    for (int i = 0; i < SIZE; i++)
+        expected[i] = (double)x[i] * x[i];
+    Vkip__Tensor *input = inline_tensor(peer, "x", DTYPE_F32, SHAPE(SIZE), x);
+    const Vkip__Reply *reply = peer_try(peer, run_request(peer, model, INPUTS(input), NULL), -1);
+    expect_close(output_elements(peer, reply, 0, DTYPE_F32, SHAPE(SIZE)), expected, SIZE);
+}
+
+static const Vkip__Dispatch *only_dispatch(struct peer *peer, uint64_t model) {
+    const Vkip__Reply *reply =
+        peer_call(peer, REQUEST(PLAN, plan, shapes_of(peer, model, NULL)), -1);
+
+    cr_assert_eq(reply->plan->n_dispatches, 1);
+    return reply->plan->dispatches[0];
+}
+
+static uint64_t tune(struct peer *peer, uint64_t model) {
+    Vkip__Tune *body = MESSAGE(Tune, tune, .shapes = shapes_of(peer, model, NULL));
+    const Vkip__Reply *reply = peer_try(peer, REQUEST(TUNE, tune, body), -1);
+    uint64_t done = 0;
+
+    for (; reply && reply->body_case == VKIP__REPLY__BODY_PROGRESS; reply = peer_receive(peer))
+        done = reply->progress->done;
+    expect_success(reply);
+    cr_assert_eq(done, reply->tune->searched);
+    return reply->tune->searched;
+}
+
+static const Vkip__CacheList *list_cache(struct peer *peer) {
+    return peer_call(peer, REQUEST(CACHE_LIST, cache_list, EMPTY), -1)->cache_list;
+}
+
+Test(tuning, is_remembered_exported_and_cleared) {
+    daemon_start("[tuning]\neffort = off\n");
+    AUTO(peer) *peer = peer_connect();
+    uint64_t model = load_square(peer);
+
+    cr_assert(!only_dispatch(peer, model)->tuned);
+    cr_assert_eq(tune(peer, model), 1);
+    const Vkip__Dispatch *tuned = only_dispatch(peer, model);
+    cr_assert(tuned->tuned);
+    check_square(peer, model);
+    daemon_stop();
+
+    daemon_start("[tuning]\neffort = wide\n");
+    AUTO(peer) *later = peer_connect();
+    model = load_square(later);
+    const Vkip__Dispatch *found = only_dispatch(later, model);
+    const Vkip__CacheList *list = list_cache(later);
+    cr_assert(found->tuned && list->n_entries == 1);
+    cr_assert_arr_eq(found->workgroup_size, tuned->workgroup_size, sizeof(uint32_t[3]));
+    cr_assert_arr_eq(list->entries[0]->workgroup_size, tuned->workgroup_size, sizeof(uint32_t[3]));
+    check_square(later, model);
+    cr_assert_eq(tune(later, model), 0);
+    cr_assert_eq(peer_counter(later, "tuning", "searches"), 0);
+
+    peer_call(later, REQUEST(CACHE_EXPORT, cache_export, EMPTY), -1);
+    peer_call(later, REQUEST(CACHE_CLEAR, cache_clear, EMPTY), -1);
+    cr_assert(list_cache(later)->n_entries == 0 && !only_dispatch(later, model)->tuned);
+    AUTO_CLOSE int garbage = memfd_with("[1, 2", 5);
+    const Vkip__Reply *reply = peer_try(later, REQUEST(CACHE_IMPORT, cache_import, EMPTY), garbage);
+    cr_assert_eq(reply->body_case, VKIP__REPLY__BODY_ERROR);
+    reply = peer_call(later, REQUEST(CACHE_IMPORT, cache_import, EMPTY), later->reply_fd);
+    cr_assert(reply->cache_count->entries == 1 && only_dispatch(later, model)->tuned);
+    daemon_stop();
+}
+
+Test(tuning, swaps_a_hot_plan_in_the_background) {
+    daemon_start("[tuning]\neffort = wide\n");
+    AUTO(peer) *peer = peer_connect();
+    uint64_t model = load_square(peer);
+
+    check_square(peer, model);
+    peer_await_counter(peer, "plans", "renewals", 1);
+    cr_assert(only_dispatch(peer, model)->tuned);
+    check_square(peer, model);
+    daemon_stop();
+}
+
+Test(tuning, a_private_daemon_finishes_it_before_it_exits) {
+    pid_t pid = daemon_launch(&(struct launch){
+        .arguments = (const char *[]){"--tune", "wide", "--exit-idle", "1", NULL}});
+    struct peer *first = peer_connect();
+
+    check_square(first, load_square(first));
+    peer_free(first);
+    cr_assert_eq(daemon_wait(pid), 0, "%s", daemon_log());
+
+    daemon_start(NULL);
+    AUTO(peer) *peer = peer_connect();
+    cr_assert_eq(list_cache(peer)->n_entries, 1);
+    daemon_stop();
+}
+
+Test(tuning, damaged_caches_are_set_aside) {
+    static const char damage[4096] = "this is no cache";
+    glob_t files;
+
+    daemon_start(NULL);
+    expect_daemon_to_serve();
+    daemon_stop();
+    cr_assert_eq(glob(temporary("state/*"), 0, NULL, &files), 0);
+    for (size_t i = 0; i < files.gl_pathc; i++)
+        write_file(files.gl_pathv[i], damage, sizeof damage);
+    globfree(&files);
+
+    daemon_start(NULL);
+    expect_daemon_to_serve();
+    AUTO(peer) *peer = peer_connect();
+    cr_assert_eq(peer_counter(peer, "tuning", "persistent"), 1);
+    cr_assert_not_null(strstr(daemon_log(), "aside"), "%s", daemon_log());
+    daemon_stop();
+}
+
+Test(tuning, profile) {
+    daemon_start(NULL);
+    AUTO(peer) *peer = peer_connect();
+    uint64_t model = dense_load(peer, 1);
+    Vkip__Tensor *x = shaped_tensor(peer, "x", DTYPE_F32, DENSE_X(64));
+    Vkip__Profile *body = MESSAGE(Profile, profile, .shapes = shapes_of(peer, model, x));
+
+    const Vkip__ProfileResult *result =
+        peer_call(peer, REQUEST(PROFILE, profile, body), -1)->profile;
+    cr_assert(result->gpu_us > 0 && result->plan->n_dispatches > 0);
+    for (size_t i = 0; i < result->plan->n_dispatches; i++)
+        cr_assert_gt(result->plan->dispatches[i]->gpu_us, 0);
+    dense_check(peer, model, (struct dense){1, 2, 64});
+    daemon_stop();
+}
