@@ -9,9 +9,8 @@ enum {
 };
 
 /* These normalise the last axis of input 0, which holds halves or floats, with fp32 statistics.
- * The results of the first are small; those of the second, for NORMALISE_LOG_SOFTMAX, are as large
- * as its input. */
-extern const struct kernel normalise_kernel, log_softmax_kernel;
+ * They differ only in what may be stored as halves: scores may hold masks far past that range. */
+extern const struct kernel normalise_kernel, softmax_kernel, log_softmax_kernel;
 
 struct normalise_attributes {
     uint32_t kind; /* NORMALISE_SOFTMAX, ... */

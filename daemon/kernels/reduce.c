@@ -362,5 +362,7 @@ static int fold(const void *data, const struct host_tensor *inputs,
     }
 
 const struct kernel reduce_kernel = REDUCING_KERNEL("reduce", NARROW_LIKE_INPUT, NARROW_LIKE_INPUT);
-const struct kernel total_kernel = REDUCING_KERNEL("total", NARROW_LIKE_INPUT, NARROW_NEVER);
-const struct kernel position_kernel = REDUCING_KERNEL("position", NARROW_NEVER, NARROW_NEVER);
+const struct kernel reduce_total_kernel =
+    REDUCING_KERNEL("reduce_total", NARROW_LIKE_INPUT, NARROW_NEVER);
+const struct kernel reduce_scores_kernel =
+    REDUCING_KERNEL("reduce_scores", NARROW_NEVER, NARROW_NEVER);

@@ -7,7 +7,7 @@
 /* These reduce input 0, which is not empty, along the axes on which the output has size one. They
  * differ only in what may be stored as halves: a result within the input's range, the input alone,
  * or neither. Halves are summed as floats. */
-extern const struct kernel reduce_kernel, total_kernel, position_kernel;
+extern const struct kernel reduce_kernel, reduce_total_kernel, reduce_scores_kernel;
 
 struct reduce_attributes {
     uint32_t reduction; /* REDUCE_SUM, ...; REDUCE_MEAN takes floats only */

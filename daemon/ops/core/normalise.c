@@ -43,6 +43,12 @@ bool normalises_at_once(const struct value *x, uint32_t axes) {
     return x->dtype != DTYPE_F64 && axis >= 0 && x->shape.dims[axis] <= NORMALISE_ROW_MAX;
 }
 
+static const struct kernel *family_for(uint32_t kind) {
+    if (kind == NORMALISE_SOFTMAX)
+        return &softmax_kernel;
+    return kind == NORMALISE_LOG_SOFTMAX ? &log_softmax_kernel : &normalise_kernel;
+}
+
 struct value *normalise(struct builder *b, uint32_t kind, struct value *x, uint32_t axes,
                         double epsilon) {
     if (!dtype_is_float(x->dtype))
@@ -54,7 +60,7 @@ struct value *normalise(struct builder *b, uint32_t kind, struct value *x, uint3
     int axis = row_axis(x, axes);
     int last = x->shape.rank - 1;
     struct value *rows = move_axis(b, before_widening(x), axis, last);
-    rows = kernel_value(b, kind == NORMALISE_LOG_SOFTMAX ? &log_softmax_kernel : &normalise_kernel,
-                        &attributes, sizeof attributes, VALUES(rows), x->dtype, rows->shape);
+    rows = kernel_value(b, family_for(kind), &attributes, sizeof attributes, VALUES(rows), x->dtype,
+                        rows->shape);
     return move_axis(b, rows, last, axis);
 }

@@ -34,10 +34,10 @@ static struct value *integer_mean(struct builder *b, struct value *x, uint32_t a
 }
 
 static const struct kernel *family_for(const struct reduce_attributes *attributes) {
-    if (attributes->reduction >= REDUCE_ARGMIN)
-        return &position_kernel;
+    if (attributes->reduction >= REDUCE_ARGMIN || attributes->term == TERM_SHIFTED_EXP)
+        return &reduce_scores_kernel;
     bool grows = attributes->reduction == REDUCE_SUM || attributes->reduction == REDUCE_PRODUCT;
-    return grows || attributes->term != TERM_PLAIN ? &total_kernel : &reduce_kernel;
+    return grows || attributes->term != TERM_PLAIN ? &reduce_total_kernel : &reduce_kernel;
 }
 
 /* Whether x is y - c, with one c for each result. If so, those become the inputs. */
