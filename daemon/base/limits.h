@@ -23,3 +23,5 @@
 #define LIMIT_PLAN_VALUES 4000000
 /* Host memory for one compilation, constants folded for shapes included. */
 #define LIMIT_COMPILER_BYTES (4 * GIB)
+/* Host memory for reading, folding and packing one weight. */
+#define LIMIT_WEIGHT_WORK_BYTES (8 * GIB)

@@ -65,6 +65,10 @@ struct kernel {
      * per workgroup size. */
     void (*offer)(const struct problem *problem, const struct caps *caps, enum effort effort,
                   struct variants *variants);
+    /* Optional: whether a variant that was stored can run the problem, for a family that offers
+     * too many to list them each time. */
+    bool (*accepts)(const struct problem *problem, const struct caps *caps,
+                    const struct variant *variant);
     /* Fills in the launch: see kernels/launch.h. */
     int (*prepare)(struct launch *launch, struct error *err);
     /* Optional: computes the same on the host, for inputs that are all constant. The inputs may

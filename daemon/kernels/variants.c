@@ -85,6 +85,14 @@ void kernel_variants(const struct problem *problem, const struct caps *caps, enu
         offer_workgroups(ret, caps, effort, (struct variant){0}, 128, false);
 }
 
+static bool is_valid(const struct problem *problem, const struct caps *caps,
+                     const struct variant *variant, struct variants *scratch) {
+    if (problem->kernel->accepts && problem->kernel->accepts(problem, caps, variant))
+        return true;
+    kernel_variants(problem, caps, problem->kernel->accepts ? EFFORT_WIDE : EFFORT_HEAVY, scratch);
+    return is_offered(scratch, variant);
+}
+
 enum match kernel_choose(const struct problem *problem, const struct caps *caps,
                          const struct choices *choices, struct variant *ret) {
     struct variants variants;
@@ -99,8 +107,7 @@ enum match kernel_choose(const struct problem *problem, const struct caps *caps,
         /* Another size's winner runs unbaked, so that new sizes share one pipeline. */
         struct variant measured = *ret;
         ret->baked &= match == MATCH_EXACT;
-        kernel_variants(problem, caps, EFFORT_HEAVY, &variants);
-        if (is_offered(&variants, &measured))
+        if (is_valid(problem, caps, &measured, &variants))
             return match;
     }
     kernel_variants(problem, caps, EFFORT_OFF, &variants);

@@ -64,7 +64,8 @@ static void hash_details(const struct builder *b, struct value *value) {
 }
 
 static void hash_value(const struct builder *b, struct value *value) {
-    uint64_t words[2 * LIMIT_RANK + 8] = {value->kind | value->dtype << 8 | value->shape.rank << 16};
+    uint64_t words[2 * LIMIT_RANK + 8] = {value->kind | value->dtype << 8 |
+                                          value->shape.rank << 16};
     size_t count = 1;
 
     for (int axis = 0; axis < value->shape.rank; axis++)
@@ -125,7 +126,7 @@ static void classify(const struct builder *b, struct value *value) {
     value->known = value->kind != VALUE_INPUT &&
                    (value->kind != VALUE_KERNEL || value->kernel.family->fold != NULL);
     value->folded = true;
-    value->varies = b->varying;
+    value->varies = b->varying || (value->kind == VALUE_IOTA && !b->fixed_sizes);
     value->expression_size = 1;
     value->source_elements = value->kind == VALUE_CONSTANT ? value_count(value) : 0;
 

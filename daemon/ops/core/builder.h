@@ -21,6 +21,7 @@ struct builder {
 
     const struct node *node; /* being lowered; errors and new values name it */
     bool varying;            /* new known values derive from the sizes of the inputs */
+    bool fixed_sizes;        /* those sizes are the same in every job */
     struct trace *trace;     /* see ops/core/trace.h */
 
     struct value **table; /* every value, open-addressed by its hash */

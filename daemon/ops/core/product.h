@@ -10,3 +10,8 @@ struct value *matmul(struct builder *b, struct value *left, struct value *right)
 /* x is [batch, channels, spatial...], and weights [outputs, channels / groups, window...]. */
 struct value *convolve(struct builder *b, struct value *x, struct value *weights,
                        const struct window *window, int64_t groups);
+
+bool is_product(const struct value *value);
+/* A product with its constant weights multiplied by `scale`, which is constant too and has the
+ * product's shape. NULL unless the scale is one number for each output channel. */
+struct value *scale_product(struct builder *b, struct value *product, struct value *scale);

@@ -108,7 +108,7 @@ static void fetch_deciding_inputs(struct builder *b) {
 }
 
 struct value *sizes_value(struct builder *b, struct shape shape, const int64_t *sizes) {
-    b->varying = !b->trace->fixed_sizes;
+    b->varying = !b->fixed_sizes;
     return literal(b, DTYPE_I64, shape, sizes);
 }
 

@@ -3,14 +3,19 @@
 
 #include "ops/core/op.h"
 
-enum { DECIDING_INPUTS_MAX = 32 };
+enum {
+    DECIDING_INPUTS_MAX = 32
+};
 
-enum trace_stop { TRACE_FINISHED, TRACE_QUESTION, TRACE_CONTROL };
+enum trace_stop {
+    TRACE_FINISHED,
+    TRACE_QUESTION,
+    TRACE_CONTROL
+};
 
 struct trace {
     const struct model *model;
     struct value **symbols; /* by symbol_id; NULL until defined, or for a constant until used */
-    bool fixed_sizes;       /* no input of the model has a symbolic size */
 
     /* For the first node: the elements that it asked for in earlier segments, in order. */
     struct value *const *answers;

@@ -1,0 +1,107 @@
+/* The state of one compilation, and its stages after the passes. Each stage is one file, and fails
+ * through the builder. */
+#pragma once
+
+#include "compiler/compiler.h"
+#include "ops/core/builder.h"
+
+/* What one dispatch computes: a kernel, the elementwise values after it, or both. */
+struct group {
+    struct value *anchor; /* the kernel, or NULL */
+    struct value *root;   /* the one value that is stored */
+    uint32_t step_count;
+    struct value *steps[PROGRAM_STEPS]; /* inputs before their users */
+};
+
+/* An order of axes in memory, outer to inner. */
+struct arrangement {
+    bool chosen;
+    bool aligned; /* the innermost axis is padded so that its runs are aligned */
+    int8_t order[LIMIT_RANK];
+};
+
+struct copy;
+
+/* What the stages know of a value. */
+struct placement {
+    struct group *group;
+    enum dtype stored;
+    struct arrangement natural; /* what its sources make cheapest */
+    struct arrangement wish;    /* what a kernel that reads it needs */
+    bool has_view;
+    struct view view;
+    struct copy *copies; /* of it, in other layouts and types */
+};
+
+/* How a weight is made. */
+struct recipe {
+    const struct value *value;
+    struct view view;
+};
+
+struct compilation {
+    struct builder builder;
+    struct compile_options options;
+    struct value_graph graph;
+    struct placement *placements; /* by the values' index */
+    struct plan *plan;
+    ARRAY(struct recipe) recipes; /* one for each of the plan's weights */
+};
+
+static inline struct placement *placement_of(const struct compilation *c,
+                                             const struct value *value) {
+    return &c->placements[value->index];
+}
+
+/* Whether the value gets memory of its own that dispatches write. */
+static inline bool is_stored(const struct compilation *c, const struct value *value) {
+    const struct group *group = placement_of(c, value)->group;
+
+    return group ? group->root == value : value->kind == VALUE_CONCAT && !value->folded;
+}
+
+void form_groups(struct compilation *c);
+void choose_types(struct compilation *c);
+void choose_layouts(struct compilation *c);
+void emit_dispatches(struct compilation *c);
+/* Orders the dispatches, sets their barriers, and returns each one's level: the number of barriers
+ * before it. */
+uint32_t *schedule(struct compilation *c);
+void place_arena(struct compilation *c, const uint32_t *levels);
+
+/* program.c */
+
+/* The distinct values that a group's steps read from outside it. */
+struct group_sources {
+    uint32_t operand_count, immediate_count;
+    struct value *operands[3 * PROGRAM_STEPS], *immediates[3 * PROGRAM_STEPS];
+};
+void find_sources(const struct group *group, struct group_sources *ret);
+/* All but the operands' views. */
+struct program encode_program(const struct group *group, const struct group_sources *sources);
+
+/* types.c */
+
+/* The type that a kernel must read an input in, or DTYPE_NONE when any will do. */
+enum dtype required_type(const struct compilation *c, const struct value *kernel, uint32_t input);
+
+/* layout.c */
+
+/* Not `chosen` for the layouts that ask nothing. */
+struct arrangement arrangement_for(enum layout layout, int rank);
+struct arrangement arrangement_of(const struct view *view);
+/* Row-major when nothing was chosen. The view has no storage yet. */
+struct view arrange(struct compilation *c, const struct shape *shape, enum dtype dtype,
+                    struct arrangement arrangement);
+/* What a storage needs to hold the view: whole 16-byte vectors. */
+uint64_t storage_bytes(const struct view *view);
+storage_id add_storage(struct compilation *c, enum space space, uint32_t index, uint64_t bytes);
+struct view arena_view(struct compilation *c, const struct shape *shape, enum dtype dtype,
+                       struct arrangement arrangement);
+struct view output_view(struct compilation *c, size_t port, const struct value *value);
+
+/* weights.c */
+
+/* Stores a folded value as a weight, or among the plan's literals when it is small. */
+struct view store_constant(struct compilation *c, const struct value *value, enum dtype dtype,
+                           struct arrangement arrangement);

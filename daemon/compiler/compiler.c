@@ -1,0 +1,206 @@
+/* Traces one segment of a graph, and takes it through the passes and stages. */
+#include "compiler/compilation.h"
+#include "compiler/passes.h"
+#include "ops/core/trace.h"
+
+/* Known values up to this size pass from one segment to the next on the host. */
+enum {
+    HANDOVER_DATA_ELEMENTS = 1024
+};
+
+typedef ARRAY(struct handover) handover_list;
+
+static bool has_fixed_sizes(const struct model *model) {
+    for (size_t i = 0; i < model->graph->required_input_count; i++) {
+        const struct declaration *input = model->symbols.items[model->graph->inputs[i]].declaration;
+        if (!input || !input->has_shape)
+            return false;
+        for (int axis = 0; axis < input->shape.rank; axis++)
+            if (input->shape.dims[axis] < 0)
+                return false;
+    }
+    return true;
+}
+
+static struct value *enter(struct compilation *c, const struct handover *handover) {
+    struct builder *b = &c->builder;
+    struct value draft = {
+        .kind = VALUE_INPUT,
+        .dtype = handover->dtype,
+        .shape = handover->shape,
+        .port = (uint32_t)c->plan->inputs.count,
+    };
+
+    if (handover->data)
+        return literal(b, handover->dtype, handover->shape, handover->data);
+    ARRAY_PUSH(c->plan->memory, &c->plan->inputs, (struct port){handover->dtype, handover->shape});
+    return add_value(b, &draft);
+}
+
+static void start_trace(struct compilation *c, const struct segment_request *request) {
+    struct builder *b = &c->builder;
+    struct value **answers = ARENA_NEW(b->arena, struct value *, request->answer_count);
+
+    b->fixed_sizes = request->first_node == 0 && request->answer_count == 0 &&
+                     request->graph == request->model->graph && has_fixed_sizes(request->model);
+    b->trace = ARENA_NEW(b->arena, struct trace, 1);
+    b->trace->model = request->model;
+    b->trace->symbols = ARENA_NEW(b->arena, struct value *, request->model->symbols.count);
+    b->trace->next_node = request->first_node;
+    b->trace->answers = answers;
+    b->trace->answer_count = request->answer_count;
+
+    b->varying = true;
+    for (size_t i = 0; i < request->input_count; i++) {
+        struct value *value = enter(c, &request->inputs[i]);
+        if (request->inputs[i].symbol != NO_SYMBOL)
+            b->trace->symbols[request->inputs[i].symbol] = value;
+    }
+    for (size_t i = 0; i < request->answer_count; i++)
+        answers[i] = enter(c, &request->answers[i]);
+    b->varying = false;
+}
+
+static void put_out(struct compilation *c, handover_list *list, symbol_id symbol,
+                    struct value *value, bool may_stay_on_host) {
+    struct arena *memory = c->plan->memory;
+    struct handover handover = {symbol, value->dtype, value->shape};
+
+    if (may_stay_on_host && value->known && value_count(value) <= HANDOVER_DATA_ELEMENTS) {
+        handover.data = arena_copy(memory, known_data(&c->builder, value),
+                                   value_count(value) * dtype_size(value->dtype));
+    } else {
+        ARRAY_PUSH(memory, &c->plan->outputs, (struct port){value->dtype, value->shape});
+        ARRAY_PUSH(c->builder.arena, &c->graph.outputs, value);
+    }
+    ARRAY_PUSH(memory, list, handover);
+}
+
+/* Hands on each symbol once, unless it is a constant that the next segment can find itself. */
+static void hand_on(struct compilation *c, handover_list *list, symbol_id symbol, bool given) {
+    struct trace *trace = c->builder.trace;
+
+    if (symbol == NO_SYMBOL || !trace->symbols[symbol] ||
+        (!given && trace->model->symbols.items[symbol].constant))
+        return;
+    put_out(c, list, symbol, TAKE(trace->symbols[symbol]), true);
+}
+
+static bool is_defined_by(const struct graph *graph, symbol_id symbol) {
+    for (size_t i = 0; i < graph->input_count; i++)
+        if (graph->inputs[i] == symbol)
+            return true;
+    return false;
+}
+
+static void hand_on_live_values(struct compilation *c, const struct segment_request *request,
+                                handover_list *list) {
+    const struct graph *graph = request->graph;
+    const struct trace *trace = c->builder.trace;
+    const struct symbol *symbols = request->model->symbols.items;
+
+    /* What a subgraph captures has its last use counted in another graph, so it all goes on. */
+    for (size_t i = 0; i < request->input_count; i++) {
+        symbol_id symbol = request->inputs[i].symbol;
+        bool counted_here = graph == request->model->graph || is_defined_by(graph, symbol);
+        if (symbol != NO_SYMBOL &&
+            (!counted_here || symbols[symbol].last_use >= (int64_t)trace->next_node))
+            hand_on(c, list, symbol, true);
+    }
+    for (size_t i = request->first_node; i < trace->next_node; i++) {
+        for (size_t j = 0; j < graph->nodes[i].output_count; j++) {
+            symbol_id symbol = graph->nodes[i].outputs[j];
+            if (symbol != NO_SYMBOL && symbols[symbol].last_use >= (int64_t)trace->next_node)
+                hand_on(c, list, symbol, false);
+        }
+    }
+}
+
+static void trace_segment(struct compilation *c, const struct segment_request *request,
+                          struct segment *segment) {
+    struct builder *b = &c->builder;
+    const struct graph *graph = request->graph;
+    handover_list outputs = {0};
+
+    start_trace(c, request);
+    enum trace_stop stop = trace_graph(b, graph);
+    if (stop == TRACE_FINISHED) {
+        for (size_t i = 0; i < graph->output_count; i++)
+            put_out(c, &outputs, graph->outputs[i], symbol_value(b, graph->outputs[i]), false);
+    } else {
+        hand_on_live_values(c, request, &outputs);
+        segment->end = stop == TRACE_QUESTION ? SEGMENT_QUESTION : SEGMENT_CONTROL;
+    }
+    ARRAY_FOREACH (question, &b->trace->questions)
+        put_out(c, &outputs, NO_SYMBOL, *question, false);
+
+    segment->next_node = b->trace->next_node;
+    segment->question_count = b->trace->questions.count;
+    segment->output_count = outputs.count;
+    segment->outputs = outputs.items;
+}
+
+static void plan_exhausted(void *context, bool past_limit) {
+    fail(context, past_limit ? ERROR_LIMIT : ERROR_NO_MEMORY, "out of host memory for the plan");
+}
+
+static void run_stages(struct compilation *c, const struct segment_request *request,
+                       struct segment *segment) {
+    struct builder *b = &c->builder;
+
+    arena_on_failure(c->plan->memory, plan_exhausted, b);
+    trace_segment(c, request, segment);
+    value_graph_sort(&c->graph, b->arena);
+    if (!c->options.no_fusion)
+        run_passes(b, &c->graph);
+
+    c->placements = ARENA_NEW(b->arena, struct placement, c->graph.values.count);
+    form_groups(c);
+    choose_types(c);
+    choose_layouts(c);
+    emit_dispatches(c);
+    place_arena(c, schedule(c));
+    arena_on_failure(c->plan->memory, NULL, NULL);
+}
+
+static int run_guarded(struct segment *segment, const struct segment_request *request,
+                       struct arena *arena, struct error *err) {
+    struct compilation *c = segment->compilation;
+    jmp_buf escape;
+
+    builder_init(&c->builder, arena, c->options.caps, &escape, err);
+    if (setjmp(escape) != 0)
+        return -1;
+    run_stages(c, request, segment);
+    return 0;
+}
+
+int compile(const struct segment_request *request, const struct compile_options *options,
+            struct segment **ret, struct error *err) {
+    AUTO(arena) *arena = arena_new(LIMIT_COMPILER_BYTES);
+    AUTO(segment) *segment = calloc(1, sizeof *segment);
+
+    if (!arena || !segment)
+        return error_no_memory(err);
+    segment->plan = plan_new();
+    segment->compilation = calloc(1, sizeof *segment->compilation);
+    if (!segment->plan || !segment->compilation)
+        return error_no_memory(err);
+
+    segment->compilation->options = *options;
+    segment->compilation->plan = segment->plan;
+    if (run_guarded(segment, request, TAKE(arena), err) < 0)
+        return -1;
+    *ret = TAKE(segment);
+    return 0;
+}
+
+void segment_free(struct segment *segment) {
+    if (!segment)
+        return;
+    if (segment->compilation)
+        arena_free(segment->compilation->builder.arena);
+    free(segment->compilation);
+    plan_free(segment->plan);
+    free(segment);
+}

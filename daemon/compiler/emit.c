@@ -1,0 +1,295 @@
+/* Makes a dispatch of each group, and the copies that layouts, types and a client's memory need. */
+#include <stdio.h>
+
+#include "compiler/compilation.h"
+#include "kernels/elementwise.h"
+#include "ops/core/evaluate.h"
+
+/* What a reader needs of a tensor. */
+struct need {
+    enum layout layout;
+    enum dtype dtype;  /* DTYPE_NONE: any */
+    bool takes_inputs; /* it may read a job's input in place */
+    bool takes_counts; /* it may have no storage: an iota */
+};
+
+static const struct need any_source = {.takes_inputs = true, .takes_counts = true};
+
+struct copy {
+    struct view view;
+    struct copy *next;
+};
+
+static struct view view_for(struct compilation *c, struct value *value, struct need need);
+
+static void *keep(struct compilation *c, const void *data, size_t bytes) {
+    return arena_copy(c->plan->memory, data, bytes);
+}
+
+static bool lies_in(const struct compilation *c, const struct view *view, enum space space) {
+    return view->storage != NO_STORAGE && c->plan->storages.items[view->storage].space == space;
+}
+
+static void add_dispatch(struct compilation *c, const struct problem *problem, const char *label) {
+    struct builder *b = &c->builder;
+    struct variant variant;
+    struct dispatch dispatch;
+    enum match match = kernel_choose(problem, b->caps, c->options.choices, &variant);
+
+    if (kernel_dispatch(c->plan, problem, &variant, b->caps, &dispatch, b->err) < 0)
+        fail_with_error(b);
+    dispatch.tuned = match == MATCH_EXACT;
+    dispatch.label = label;
+    if (!ARRAY_PUSH(NULL, &c->plan->dispatches, dispatch))
+        fail(b, ERROR_NO_MEMORY, "out of host memory");
+}
+
+static void add_elementwise(struct compilation *c, const struct view *output,
+                            const struct program *program, const char *label) {
+    static const struct elementwise_attributes from_host = {.reads_host = true};
+    struct problem problem = {
+        .kernel = &elementwise_kernel, .output = *output, .program = *program};
+
+    if (program->operand_count > 0 && lies_in(c, program->operands, SPACE_INPUT)) {
+        problem.attributes = &from_host;
+        problem.attribute_bytes = sizeof from_host;
+    }
+    add_dispatch(c, &problem, label);
+}
+
+static void copy_view(struct compilation *c, const struct view *to, const struct view *from) {
+    struct program program = {.operand_count = 1, .operands = keep(c, from, sizeof *from)};
+    const char *label = "copy";
+
+    if (lies_in(c, to, SPACE_OUTPUT))
+        label = "write output";
+    else if (lies_in(c, from, SPACE_INPUT))
+        label = "read input";
+    else if (c->builder.node)
+        label = arena_printf(c->plan->memory, "copy for %.200s", c->builder.node->name);
+    add_elementwise(c, to, &program, label);
+}
+
+/* A reshape that strides cannot express is done by the copy itself where `to` allows. */
+static void copy_value(struct compilation *c, struct view to, struct value *value) {
+    if (value->kind == VALUE_RESHAPE && !value->folded && !placement_of(c, value)->has_view &&
+        view_reshape(&to, &value->inputs[0]->shape, &to))
+        value = value->inputs[0];
+
+    struct need need = any_source;
+    need.takes_inputs = value->kind != VALUE_BROADCAST;
+    struct view from = view_for(c, value, need);
+    if (memcmp(&from, &to, sizeof to) != 0)
+        copy_view(c, &to, &from);
+}
+
+static void materialise_reshape(struct compilation *c, struct value *value) {
+    struct placement *placement = placement_of(c, value);
+    struct arrangement arrangement = placement->wish;
+    struct view view = arrange(c, &value->shape, placement->stored, arrangement);
+
+    if (!view_reshape(&view, &value->inputs[0]->shape, &view))
+        arrangement.chosen = false;
+    view = arena_view(c, &value->shape, placement->stored, arrangement);
+    copy_value(c, view, value);
+    placement->view = view;
+    placement->has_view = true;
+}
+
+static bool satisfies(const struct compilation *c, const struct view *view, struct need need) {
+    if ((need.dtype != DTYPE_NONE && view->dtype != need.dtype) ||
+        (!need.takes_counts && view->storage == NO_STORAGE) ||
+        (!need.takes_inputs && lies_in(c, view, SPACE_INPUT)))
+        return false;
+    if (need.layout == LAYOUT_CHANNELS || need.layout == LAYOUT_ROWS)
+        return view_is_aligned(view, need.layout == LAYOUT_CHANNELS ? 1 : view->rank - 1, 4);
+    if (need.layout != LAYOUT_DENSE)
+        return true;
+
+    struct view flat;
+    return view_reshape(view, &SHAPE(view_count(view)), &flat) && flat.offset == 0 &&
+           (flat.strides[0] == 1 || flat.dims[0] <= 1);
+}
+
+/* A new home for the value, as `need` asks. */
+static struct view make_copy(struct compilation *c, struct value *value, struct need need) {
+    const struct placement *placement = placement_of(c, value);
+    struct arrangement arrangement = arrangement_for(need.layout, value->shape.rank);
+
+    if (value->folded)
+        return store_constant(c, value, need.dtype ? need.dtype : value->dtype, arrangement);
+    if (!arrangement.chosen)
+        arrangement = placement->wish;
+    struct view view =
+        arena_view(c, &value->shape, need.dtype ? need.dtype : placement->stored, arrangement);
+    copy_value(c, view, value);
+    return view;
+}
+
+/* Repeats are not copied, and a part of a weight that differs with each shape is not stored. */
+static bool view_through_source(struct compilation *c, struct value *value, struct need need,
+                                struct view *ret) {
+    if (value->kind != VALUE_BROADCAST && !(value->folded && value->varies && value_is_view(value)))
+        return false;
+
+    struct need inner = need;
+    if (value->kind != VALUE_BROADCAST && value->kind != VALUE_SLICE)
+        inner.layout = LAYOUT_ANY;
+    *ret = view_for(c, value->inputs[0], inner);
+    return apply_view(value, ret, ret) && satisfies(c, ret, need);
+}
+
+static struct view view_for(struct compilation *c, struct value *value, struct need need) {
+    struct placement *placement = placement_of(c, value);
+    struct view view;
+
+    if (value->kind == VALUE_RESHAPE && !value->folded && !placement->has_view)
+        materialise_reshape(c, value);
+    if (placement->has_view && satisfies(c, &placement->view, need))
+        return placement->view;
+    /* A copy that was narrowed for the matrix units is no use to other readers. */
+    for (const struct copy *copy = placement->copies; copy; copy = copy->next)
+        if (satisfies(c, &copy->view, need) &&
+            (need.dtype || dtype_size(copy->view.dtype) >= dtype_size(placement->stored)))
+            return copy->view;
+    if (view_through_source(c, value, need, &view))
+        return view;
+
+    struct copy copy = {.view = make_copy(c, value, need)};
+    copy.next = placement->copies;
+    placement->copies = arena_copy(c->builder.arena, &copy, sizeof copy);
+    return copy.view;
+}
+
+static void derive_view(struct compilation *c, struct value *value) {
+    struct placement *placement = placement_of(c, value);
+    struct view source = view_for(c, value->inputs[0], any_source);
+
+    placement->has_view = apply_view(value, &source, &placement->view);
+}
+
+static void emit_concat(struct compilation *c, const struct value *concat) {
+    int64_t start = 0;
+
+    for (uint32_t i = 0; i < concat->input_count; i++) {
+        int64_t size = concat->inputs[i]->shape.dims[concat->axis];
+        copy_value(c, view_slice(&placement_of(c, concat)->view, concat->axis, start, 1, size),
+                   concat->inputs[i]);
+        start += size;
+    }
+}
+
+/* "name (Conv+Add+Relu)" */
+static const char *group_label(struct compilation *c, const struct group *group) {
+    const struct node *first = (group->anchor ? group->anchor : group->steps[0])->origin;
+    const struct node *previous = first;
+    char others[128] = "";
+    size_t length = 0;
+
+    for (uint32_t i = 0; i < group->step_count && length < sizeof others; i++) {
+        const struct node *node = group->steps[i]->origin;
+        if (node && node != previous)
+            length += snprintf(others + length, sizeof others - length, "+%s", node->op_type);
+        previous = node;
+    }
+    return first
+               ? arena_printf(c->plan->memory, "%.200s (%s%s)", first->name, first->op_type, others)
+               : "";
+}
+
+/* Only a dispatch that waits for no other can be in the head, and it reads each element once. */
+static bool reads_inputs_alone(const struct compilation *c, const struct group_sources *sources) {
+    for (uint32_t i = 0; i < sources->operand_count; i++) {
+        const struct value *operand = sources->operands[i];
+        const struct placement *placement = placement_of(c, operand);
+        if (!operand->folded && (!placement->has_view || operand->kind == VALUE_BROADCAST ||
+                                 !lies_in(c, &placement->view, SPACE_INPUT)))
+            return false;
+    }
+    return true;
+}
+
+static void add_kernel(struct compilation *c, const struct value *anchor, const struct view *output,
+                       const struct program *program, const char *label) {
+    const struct kernel *family = anchor->kernel.family;
+    struct view inputs[KERNEL_INPUTS];
+
+    for (uint32_t i = 0; i < anchor->input_count; i++) {
+        struct need need = {family->input_layouts[i], required_type(c, anchor, i)};
+        if (i == 0 && family->updates_input) {
+            copy_value(c, *output, anchor->inputs[0]);
+            inputs[0] = *output;
+        } else {
+            inputs[i] = view_for(c, anchor->inputs[i], need);
+        }
+    }
+    struct problem problem = {
+        .kernel = family,
+        .attributes = keep(c, anchor->kernel.attributes, anchor->kernel.attribute_bytes),
+        .attribute_bytes = anchor->kernel.attribute_bytes,
+        .input_count = anchor->input_count,
+        .inputs = keep(c, inputs, anchor->input_count * sizeof inputs[0]),
+        .output = *output,
+        .program = *program,
+    };
+    add_dispatch(c, &problem, label);
+}
+
+static void emit_group(struct compilation *c, const struct group *group) {
+    const struct view *output = &placement_of(c, group->root)->view;
+    struct group_sources sources;
+    struct view operands[SLOTS];
+
+    c->builder.node = (group->anchor ? group->anchor : group->root)->origin;
+    find_sources(group, &sources);
+    struct need need = any_source;
+    need.takes_inputs = !group->anchor && reads_inputs_alone(c, &sources);
+    for (uint32_t i = 0; i < sources.operand_count; i++)
+        operands[i] = view_for(c, sources.operands[i], need);
+
+    struct program program = encode_program(group, &sources);
+    program.operands = keep(c, operands, sources.operand_count * sizeof operands[0]);
+    if (group->anchor)
+        add_kernel(c, group->anchor, output, &program, group_label(c, group));
+    else
+        add_elementwise(c, output, &program, group_label(c, group));
+}
+
+static void emit_source(struct compilation *c, const struct value *value) {
+    struct placement *placement = placement_of(c, value);
+    uint64_t bytes = value_count(value) * dtype_size(value->dtype);
+    storage_id storage =
+        value->kind == VALUE_INPUT ? add_storage(c, SPACE_INPUT, value->port, bytes) : NO_STORAGE;
+
+    placement->view = view_dense(storage, value->dtype, &value->shape);
+    placement->has_view = true;
+}
+
+static void emit_output(struct compilation *c, size_t port) {
+    struct value *value = c->graph.outputs.items[port];
+    const struct placement *placement = placement_of(c, value);
+
+    if (value_count(value) > 0 &&
+        !(placement->has_view && lies_in(c, &placement->view, SPACE_OUTPUT)))
+        copy_value(c, output_view(c, port, value), value);
+}
+
+void emit_dispatches(struct compilation *c) {
+    ARRAY_FOREACH (item, &c->graph.values) {
+        struct value *value = *item;
+        c->builder.node = value->origin;
+        if (value->folded)
+            continue;
+        if (value->kind == VALUE_INPUT || value->kind == VALUE_IOTA)
+            emit_source(c, value);
+        else if (value_is_view(value))
+            derive_view(c, value);
+        else if (value->kind == VALUE_CONCAT)
+            emit_concat(c, value);
+        else if (is_stored(c, value))
+            emit_group(c, placement_of(c, value)->group);
+    }
+    c->builder.node = NULL;
+    for (size_t port = 0; port < c->graph.outputs.count; port++)
+        emit_output(c, port);
+}

@@ -1,0 +1,43 @@
+#include "compiler/passes.h"
+
+static const struct pass {
+    const char *name;
+    rewrite_function *rewrite;
+} passes[] = {
+    {"sink-views", sink_views},
+    {"fold-scale", fold_scale},
+};
+
+static bool run_pass(struct builder *b, const struct value_graph *graph, const struct pass *pass) {
+    bool changed = false;
+
+    ARRAY_FOREACH (item, &graph->values) {
+        struct value *value = *item;
+        if (value->folded)
+            continue;
+        for (uint32_t i = 0; i < value->input_count && changed; i++)
+            value->inputs[i] = value_resolve(value->inputs[i]);
+
+        b->node = value->origin;
+        struct value *better = pass->rewrite(b, value);
+        if (better && better != value) {
+            better->use_count += value->use_count;
+            value->replacement = better;
+            changed = true;
+        }
+    }
+    b->node = NULL;
+    return changed;
+}
+
+void run_passes(struct builder *b, struct value_graph *graph) {
+    for (const struct pass *pass = passes; pass < passes + COUNT_OF(passes); pass++) {
+        if (!run_pass(b, graph, pass))
+            continue;
+        value_graph_sort(graph, b->arena);
+        if (value_graph_validate(graph, b->err) < 0) {
+            error_prefix(b->err, "after the pass %s", pass->name);
+            fail_with_error(b);
+        }
+    }
+}

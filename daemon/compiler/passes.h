@@ -1,0 +1,14 @@
+/* Rewrites of the primitive graph, one a file. A pass sees each value that is not folded, inputs
+ * first, and returns an equal value to use instead, or NULL. It may trust `use_count` of old values
+ * as an upper bound; values made during the pass count zero uses. */
+#pragma once
+
+#include "ops/core/builder.h"
+
+typedef struct value *rewrite_function(struct builder *b, struct value *value);
+
+rewrite_function sink_views;
+rewrite_function fold_scale;
+
+/* Runs every pass in order, and leaves the graph sorted. */
+void run_passes(struct builder *b, struct value_graph *graph);

@@ -1,0 +1,100 @@
+/* Folded values become weights, which are only described here and written when the engine asks, or
+ * literals of the plan. */
+#include <xxhash.h>
+
+#include "compiler/compilation.h"
+#include "kernels/host.h"
+#include "ops/core/evaluate.h"
+
+/* A constant this small costs a plan no more than a parameter block. */
+enum {
+    LITERAL_BYTES = 256,
+    VARYING_LITERAL_BYTES = 16 * 1024
+};
+/* A weight is converted and handed on in pieces of about this size. */
+enum {
+    PIECE_BYTES = 4 << 20
+};
+
+static storage_id add_literal(struct compilation *c, const struct value *value,
+                              const struct view *view) {
+    struct builder *b = &c->builder;
+    uint64_t bytes = storage_bytes(view);
+    struct host_tensor packed = {*view, arena_alloc(b->arena, bytes, 1)};
+    struct host_tensor source;
+    storage_id storage = add_storage(c, SPACE_LITERALS, 0, bytes);
+
+    if (evaluate(b->arena, value, &source, b->err) < 0)
+        fail_with_error(b);
+    host_copy(&packed, &source);
+    if (plan_add_literal(c->plan, packed.data, bytes, &c->plan->storages.items[storage].offset,
+                         b->err) < 0)
+        fail_with_error(b);
+    return storage;
+}
+
+static storage_id add_weight(struct compilation *c, const struct value *value,
+                             const struct view *view) {
+    XXH128_hash_t packing = XXH3_128bits(view, sizeof *view);
+    struct weight weight = {
+        .key = {value->hash[0] ^ packing.low64, value->hash[1] ^ packing.high64},
+        .bytes = storage_bytes(view),
+    };
+
+    ARRAY_PUSH(c->builder.arena, &c->recipes, (struct recipe){value, *view});
+    ARRAY_PUSH(c->plan->memory, &c->plan->weights, weight);
+    return add_storage(c, SPACE_WEIGHT, c->plan->weights.count - 1, weight.bytes);
+}
+
+struct view store_constant(struct compilation *c, const struct value *value, enum dtype dtype,
+                           struct arrangement arrangement) {
+    struct view view = arrange(c, &value->shape, dtype, arrangement);
+    bool small = storage_bytes(&view) <= (value->varies ? VARYING_LITERAL_BYTES : LITERAL_BYTES);
+
+    view.storage = small ? add_literal(c, value, &view) : add_weight(c, value, &view);
+    return view;
+}
+
+/* Cuts along the outermost axis, so that a large table is never held twice. */
+static int write_pieces(const struct recipe *recipe, const struct host_tensor *source,
+                        weight_sink *sink, void *context, struct error *err) {
+    const struct view *view = &recipe->view;
+    size_t size = dtype_size(view->dtype);
+    uint64_t total = storage_bytes(view);
+    int axis = 0;
+
+    for (int i = 1; i < view->rank; i++)
+        if (view->dims[i] > 1 && (view->dims[axis] == 1 || view->strides[i] > view->strides[axis]))
+            axis = i;
+    uint64_t row_bytes = view->strides[axis] * size;
+    int64_t step = (int64_t)round_up(ceil_div(PIECE_BYTES, row_bytes), 16);
+    AUTO_FREE void *piece = malloc(MIN(total, (step + 1) * row_bytes + 64));
+    if (!piece)
+        return error_no_memory(err);
+
+    for (int64_t row = 0; row < view->dims[axis]; row += step) {
+        int64_t rows = MIN(step, view->dims[axis] - row);
+        uint64_t offset = row * row_bytes;
+        size_t bytes = row + rows == view->dims[axis] ? total - offset : rows * row_bytes;
+        memset(piece, 0, bytes);
+        host_copy(
+            &(struct host_tensor){view_slice(view, axis, 0, 1, rows), piece},
+            &(struct host_tensor){view_slice(&source->view, axis, row, 1, rows), source->data});
+        if (sink(context, offset, piece, bytes, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int segment_write_weight(const struct segment *segment, size_t index, weight_sink *sink,
+                         void *context, struct error *err) {
+    const struct recipe *recipe = &segment->compilation->recipes.items[index];
+    AUTO(arena) *arena = arena_new(LIMIT_WEIGHT_WORK_BYTES);
+    struct host_tensor source;
+
+    if (!arena)
+        return error_no_memory(err);
+    if (evaluate(arena, recipe->value, &source, err) < 0)
+        return error_wrap(err, "preparing a weight of shape %s", SHAPE_TEXT(&recipe->value->shape));
+    return write_pieces(recipe, &source, sink, context, err);
+}

@@ -1,0 +1,55 @@
+#include "kernels/convolution.h"
+
+#include "kernels/launch.h"
+
+struct picture_parameters picture_of(const struct problem *problem, int32_t chunk) {
+    const struct conv_attributes *conv = problem->attributes;
+    const struct view *input = &problem->inputs[0];
+
+    return (struct picture_parameters){
+        .width = input->dims[3],
+        .height = input->dims[2],
+        .out_width = problem->output.dims[3],
+        .out_height = problem->output.dims[2],
+        .stride_x = conv->stride[1],
+        .stride_y = conv->stride[0],
+        .dilation_x = conv->dilation[1],
+        .dilation_y = conv->dilation[0],
+        .left = conv->before[1],
+        .top = conv->before[0],
+        .window_width = conv->size[1],
+        .window_height = conv->size[0],
+        .offset = input->offset / chunk,
+        .image_pitch = input->strides[0] / chunk,
+        .row_pitch = input->strides[2] / chunk,
+        .pixel_pitch = input->strides[3] / chunk,
+        .margin_left = conv->margin_before[1],
+        .margin_top = conv->margin_before[0],
+        .margin_width = conv->margin_before[1] + input->dims[3] + conv->margin_after[1],
+        .margin_height = conv->margin_before[0] + input->dims[2] + conv->margin_after[0],
+    };
+}
+
+uint32_t edges_of(const struct problem *problem) {
+    const struct conv_attributes *conv = problem->attributes;
+    bool inside = true;
+
+    for (int i = 0; i < 2; i++) {
+        int64_t last = (int64_t)(problem->output.dims[2 + i] - 1) * conv->stride[i] +
+                       (int64_t)(conv->size[i] - 1) * conv->dilation[i];
+        inside &= conv->before[i] == 0 && last < problem->inputs[0].dims[2 + i];
+    }
+    if (inside)
+        return EDGES_NONE;
+    return conv->border == BORDER_CONSTANT && conv->fill == 0 ? EDGES_ZERO
+                                                              : EDGES_BORDER + conv->border;
+}
+
+void describe_window(const struct problem *problem, struct tuning_key *key) {
+    const struct conv_attributes *conv = problem->attributes;
+
+    key_detail(key, " window=%dx%d/%dx%d", conv->size[0], conv->size[1], conv->stride[0],
+               conv->stride[1]);
+    if (conv->dilation[0] > 1 || conv->dilation[1] > 1)
+        key_detail(key, " dilation=%dx%d", conv->dilation[0], conv->dilation[1]);
+}

@@ -1,0 +1,204 @@
+/* Launches matrix products, and convolutions as products whose rows are windows. */
+#include "kernels/product.h"
+
+#include "base/half.h"
+#include "kernels/launch.h"
+
+extern const struct shader product_tiled_shader, product_matrix_shader, product_direct_shader;
+
+/* Kernel constants of product_matrix.comp. */
+enum {
+    MATRIX_SUBGROUP = 12,
+    MATRIX_FRAGMENT
+};
+
+static void add_batch_axis(struct product_parameters *parameters, int *count, int32_t size,
+                           int32_t left_pitch, int32_t right_pitch) {
+    if (size == 1)
+        return;
+    parameters->batch_dims[*count] = size;
+    parameters->left_batch_pitches[*count] = left_pitch;
+    parameters->right_batch_pitches[(*count)++] = right_pitch;
+}
+
+static struct product_parameters conv_parameters(const struct problem *problem, int32_t chunk) {
+    const struct conv_attributes *conv = problem->attributes;
+    const struct view *weights = &problem->inputs[1];
+    int32_t channels = problem->inputs[0].dims[1] / weights->dims[0];
+    struct product_parameters parameters = {
+        .left = picture_of(problem, chunk),
+        .rows = view_count(&problem->output) / problem->output.dims[1],
+        .columns = weights->dims[1],
+        .depth = weights->dims[2],
+        .channels = channels,
+        .padded_channels = weights->dims[2] / (conv->size[0] * conv->size[1]),
+        .right_offset = weights->offset / chunk,
+        .right_pitch = weights->strides[1] / chunk,
+        .fill = float_to_bits(conv->fill),
+    };
+    int axes = 0;
+
+    add_batch_axis(&parameters, &axes, weights->dims[0], channels / chunk,
+                   weights->strides[0] / chunk);
+    return parameters;
+}
+
+/* Leading axes that share the right operand become more rows, where the left one's allow. */
+static struct product_parameters matmul_parameters(const struct problem *problem, int32_t chunk) {
+    const struct view *left = &problem->inputs[0];
+    const struct view *right = &problem->inputs[1];
+    int last = left->rank - 1;
+    int32_t pitch = left->strides[last - 1];
+    struct product_parameters parameters = {
+        .left.offset = left->offset / chunk,
+        .rows = left->dims[last - 1],
+        .columns = right->dims[last - 1],
+        .depth = round_up(left->dims[last], chunk),
+        .channels = left->dims[last],
+        .right_offset = right->offset / chunk,
+        .right_pitch = right->strides[last - 1] / chunk,
+    };
+
+    for (int axis = last - 2, axes = 0; axis >= 0; axis--) {
+        if (parameters.rows == 1)
+            pitch = left->strides[axis];
+        if (axes == 0 && right->strides[axis] == 0 &&
+            left->strides[axis] == (int64_t)pitch * parameters.rows)
+            parameters.rows *= left->dims[axis];
+        else
+            add_batch_axis(&parameters, &axes, left->dims[axis], left->strides[axis] / chunk,
+                           right->strides[axis] / chunk);
+    }
+    parameters.padded_channels = parameters.depth;
+    parameters.left.pixel_pitch = pitch / chunk;
+    return parameters;
+}
+
+static bool is_conv(const struct problem *problem) {
+    return problem->kernel == &conv_kernel;
+}
+
+static struct product_parameters parameters_of(const struct problem *problem, int32_t chunk) {
+    return is_conv(problem) ? conv_parameters(problem, chunk) : matmul_parameters(problem, chunk);
+}
+
+struct product_extent product_extent(const struct problem *problem) {
+    struct product_parameters parameters = parameters_of(problem, 1);
+    struct product_extent extent = {parameters.rows, parameters.columns, parameters.depth};
+
+    extent.batches = view_count(&problem->output) / (extent.rows * extent.columns);
+    return extent;
+}
+
+static void describe(const struct problem *problem, struct tuning_key *key, double *flops) {
+    struct product_extent extent = product_extent(problem);
+
+    key->global_size[0] = extent.rows;
+    key->global_size[1] = extent.columns;
+    key->global_size[2] = extent.batches;
+    key_detail(key, " depth=%ju", (uintmax_t)extent.depth);
+    if (is_conv(problem))
+        describe_window(problem, key);
+    *flops = 2.0 * (double)view_count(&problem->output) * (double)extent.depth;
+}
+
+static int32_t chunk_of(const struct problem *problem, uint32_t algorithm) {
+    const struct view *left = &problem->inputs[0];
+    const struct view *right = &problem->inputs[1];
+
+    if (algorithm != PRODUCT_MATRIX)
+        return algorithm == PRODUCT_DIRECT ? 1 : 4;
+    bool whole = !is_conv(problem) || conv_parameters(problem, 1).padded_channels % 8 == 0;
+    return whole && view_is_aligned(left, is_conv(problem) ? 1 : left->rank - 1, 8) &&
+                   view_is_aligned(right, right->rank - 1, 8)
+               ? 8
+               : 4;
+}
+
+/* A 1x1 window that visits every pixel of evenly spaced ones is a plain matrix. */
+static bool flatten_rows(const struct problem *problem, int32_t chunk,
+                         struct picture_parameters *picture) {
+    struct view pixels = view_slice(&problem->inputs[0], 1, 0, 1, 1);
+
+    if (picture->window_width * picture->window_height != 1 || edges_of(problem) != EDGES_NONE ||
+        picture->width != picture->out_width || picture->height != picture->out_height ||
+        !view_reshape(&pixels, &SHAPE(view_count(&pixels)), &pixels))
+        return false;
+    picture->pixel_pitch = pixels.strides[0] / chunk;
+    return true;
+}
+
+static void lay_out_frame(struct launch *launch, uint32_t lanes) {
+    const struct view *output = &launch->problem->output;
+
+    if (!is_conv(launch->problem)) {
+        launch_frame(launch, (int[LIMIT_RANK]){0, 1, 2, 3, 4, 5, 6, 7}, true, lanes);
+        return;
+    }
+    int32_t groups = launch->problem->inputs[1].dims[0];
+    launch_reshape(launch, SHAPE(output->dims[0], groups, output->dims[1] / groups, output->dims[2],
+                                 output->dims[3]));
+    launch_frame(launch, (int[LIMIT_RANK]){1, 0, 3, 4, 2}, true, lanes);
+}
+
+static void prepare_tiles(struct launch *launch, const struct product_extent *extent) {
+    const struct variant *variant = launch->variant;
+    const struct caps *caps = launch->caps;
+    uint32_t *constants = launch->constants;
+    uint64_t tiles = product_tile_count(extent, variant);
+
+    memcpy(constants + PRODUCT_KNOBS, variant->knobs, KNOB_SPLITS * sizeof(uint32_t));
+    if (variant->algorithm == PRODUCT_MATRIX) {
+        constants[MATRIX_SUBGROUP] = caps->subgroup_size;
+        memcpy(constants + MATRIX_FRAGMENT, &caps->matrix, sizeof caps->matrix);
+    }
+    lay_out_frame(launch, variant->algorithm == PRODUCT_MATRIX ? 8 : 4);
+    launch->group_count = tiles * variant->knobs[KNOB_SPLITS];
+    constants[PRODUCT_SPLIT] = variant->knobs[KNOB_SPLITS] > 1;
+    if (constants[PRODUCT_SPLIT]) {
+        launch_own_memory(launch, PRODUCT_PARTIALS_SLOT, SPACE_ARENA,
+                          launch->group_count * product_partial_bytes(variant, caps));
+        launch_own_memory(launch, PRODUCT_COUNTERS_SLOT, SPACE_COUNTERS, tiles * sizeof(uint32_t));
+    }
+}
+
+static int prepare(struct launch *launch, struct error *err) {
+    const struct problem *problem = launch->problem;
+    const struct variant *variant = launch->variant;
+    int32_t chunk = chunk_of(problem, variant->algorithm);
+    struct product_parameters parameters = parameters_of(problem, chunk);
+    struct product_extent extent = product_extent(problem);
+
+    launch->constants[PRODUCT_CHUNK] = chunk;
+    launch->constants[PRODUCT_RAGGED_CHANNELS] = parameters.channels != parameters.padded_channels;
+    if (is_conv(problem)) {
+        launch->constants[PRODUCT_WINDOWED] = !flatten_rows(problem, chunk, &parameters.left);
+        launch->constants[PRODUCT_EDGES] = edges_of(problem);
+    }
+    launch->loop_turns = product_loop_turns(&extent, variant);
+    parameters.splits = variant->knobs[KNOB_SPLITS];
+    launch_parameters(launch, &parameters, sizeof parameters);
+
+    if (variant->algorithm == PRODUCT_DIRECT) {
+        launch->constants[PRODUCT_KNOBS] = problem->inputs[0].dtype;
+        lay_out_frame(launch, 1);
+        launch->group_count = ceil_div(launch_item_count(launch), variant->workgroup[0]);
+    } else {
+        prepare_tiles(launch, &extent);
+    }
+    return 0;
+}
+
+#define PRODUCT_KERNEL(kernel_name, layout)                                                   \
+    {                                                                                         \
+        .name = (kernel_name),                                                                \
+        .shaders = {&product_tiled_shader, &product_matrix_shader, &product_direct_shader},   \
+        .program_operands = SLOTS - 1 - PRODUCT_COUNTERS_SLOT,                                \
+        .input_layouts = {layout, LAYOUT_ROWS}, .output_layout = (layout),                    \
+        .input_narrowing = {NARROW_ALWAYS, NARROW_ALWAYS}, .output_narrowing = NARROW_ALWAYS, \
+        .describe = describe, .offer = product_offer, .accepts = product_accepts,             \
+        .prepare = prepare,                                                                   \
+    }
+
+const struct kernel matmul_kernel = PRODUCT_KERNEL("matmul", LAYOUT_ROWS);
+const struct kernel conv_kernel = PRODUCT_KERNEL("conv", LAYOUT_CHANNELS);

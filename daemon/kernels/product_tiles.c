@@ -1,0 +1,345 @@
+/* The product's tiles, and a rough model of their cost that picks the default and decides which are
+ * worth measuring. */
+#include <math.h>
+
+#include "kernels/launch.h"
+#include "kernels/product.h"
+
+enum tile_use {
+    TUNED,
+    /* Also a default. These are few, so that new shapes find their pipelines compiled. */
+    DEFAULT,
+    /* Also small enough for a software driver to compile quickly, and for the least device. */
+    ANYWHERE,
+};
+
+struct tile {
+    uint16_t rows, columns, depth, stages, part_rows, part_columns, prefetch;
+    uint16_t team; /* subgroups that share a part */
+    enum tile_use use;
+};
+
+/* clang-format off */
+static const struct tile matrix_tiles[] = {
+    /* rows, columns, depth, stages, part, prefetch, team */
+    {256, 128,  32, 1, 64, 64, 1, 1},
+    {128, 256,  32, 1, 64, 64, 1, 1},
+    {256,  64,  32, 1, 64, 64, 1, 1},
+    {256,  64,  64, 1, 64, 64, 1, 1},
+    {256,  64,  32, 1, 64, 32, 1, 1},
+    {256,  32,  32, 2, 64, 32, 1, 1},
+    {256,  32,  32, 1, 32, 32, 1, 1},
+    {256,  16,  32, 2, 64, 16, 1, 1},
+    {128, 128,  32, 2, 64, 64, 1, 1},
+    {128, 128,  64, 1, 64, 64, 1, 1},
+    {128, 128,  32, 2, 64, 32, 1, 1, DEFAULT},
+    {128, 128,  32, 2, 32, 64, 2, 1},
+    {128, 128,  64, 1, 32, 64, 1, 1},
+    {128,  96,  32, 2, 32, 48, 1, 1},
+    {128,  64,  32, 2, 64, 32, 1, 1},
+    {128,  64,  32, 2, 32, 64, 2, 1},
+    {128,  64,  64, 1, 64, 32, 1, 1},
+    {128,  64,  64, 1, 32, 32, 1, 1, DEFAULT},
+    {128,  64,  32, 2, 32, 32, 2, 1},
+    {128,  48,  32, 2, 32, 48, 1, 1},
+    {128,  32,  32, 1, 32, 32, 1, 1, DEFAULT},
+    {128,  32,  64, 1, 32, 32, 1, 1},
+    {128,  16,  32, 1, 32, 16, 1, 1},
+    { 64, 128,  32, 2, 32, 64, 2, 1},
+    { 64, 128,  64, 1, 32, 64, 1, 1},
+    { 64, 128,  64, 1, 32, 32, 2, 1},
+    { 64,  96,  32, 1, 16, 96, 1, 1},
+    { 64,  64,  32, 2, 32, 32, 2, 1},
+    { 64,  64,  32, 1, 16, 64, 1, 1},
+    { 64,  64,  64, 2, 32, 32, 2, 1, DEFAULT},
+    { 64,  64,  64, 1, 32, 32, 1, 1},
+    { 64,  64,  64, 2, 16, 32, 2, 1},
+    { 64,  64, 128, 1, 32, 32, 2, 2},
+    { 64,  32,  32, 1, 16, 32, 1, 1},
+    { 64,  32,  64, 2, 16, 32, 2, 1},
+    { 64,  32,  64, 2, 16, 16, 4, 1},
+    { 64,  32, 128, 1, 32, 32, 2, 4},
+    { 64,  32, 128, 1, 16, 32, 3, 2},
+    { 64,  16, 128, 2, 16, 16, 2, 2},
+    { 32,  64,  64, 2, 16, 32, 2, 1},
+    { 32,  64,  64, 2, 16, 16, 4, 1},
+    { 32,  64, 128, 1, 32, 32, 2, 4},
+    { 32,  64, 128, 1, 16, 32, 3, 2},
+    { 32,  32,  32, 1, 16, 16, 1, 1, ANYWHERE},
+    { 32,  32,  64, 2, 16, 16, 4, 1},
+    { 32,  32, 128, 2, 16, 16, 2, 2, DEFAULT},
+    { 32,  32, 128, 2, 32, 32, 4, 8},
+    { 32,  32, 128, 2, 16, 32, 4, 4},
+    { 32,  32, 256, 1, 16, 32, 2, 4},
+    { 32,  16, 128, 2, 16, 16, 4, 4},
+    { 32,  16, 256, 1, 16, 16, 3, 4},
+    { 16,  32, 128, 2, 16, 16, 4, 4},
+    { 16,  32, 256, 1, 16, 16, 3, 4},
+    { 16,  16,  32, 2, 16, 16, 2, 2, ANYWHERE},
+    { 16,  16, 128, 2, 16, 16, 4, 4},
+    { 16,  16, 256, 2, 16, 16, 4, 8, DEFAULT},
+    { 16,  16, 512, 1, 16, 16, 2, 8},
+};
+
+static const struct tile plain_tiles[] = {
+    {128, 128,  8, 2, 8, 8, 1, 1},
+    {128, 128, 16, 2, 8, 8, 1, 1, DEFAULT},
+    {128, 128, 32, 1, 8, 8, 1, 1},
+    {256,  64, 16, 1, 8, 8, 1, 1},
+    {128,  64, 16, 2, 8, 8, 1, 1},
+    {128,  64, 16, 2, 8, 4, 1, 1, DEFAULT},
+    {128,  64, 32, 1, 8, 4, 1, 1},
+    {128,  32, 16, 1, 8, 4, 1, 1},
+    {128,  16, 16, 1, 4, 4, 1, 1},
+    { 64, 128, 16, 2, 8, 8, 1, 1},
+    { 64, 128, 32, 1, 4, 8, 1, 1},
+    { 64,  64, 16, 2, 8, 8, 1, 1},
+    { 64,  64, 16, 1, 8, 4, 1, 1, DEFAULT},
+    { 64,  64, 32, 2, 8, 4, 1, 1},
+    { 64,  64, 32, 2, 4, 4, 2, 1},
+    { 64,  32, 16, 1, 4, 4, 1, 1},
+    { 64,  32, 32, 2, 4, 4, 2, 1},
+    { 32,  64, 32, 2, 4, 4, 2, 1},
+    { 32,  32,  8, 1, 4, 4, 1, 1, ANYWHERE},
+    { 32,  32, 32, 2, 4, 4, 2, 1},
+    { 32,  32, 32, 1, 2, 4, 2, 1, DEFAULT},
+    { 32,  32, 64, 2, 1, 4, 2, 1},
+    { 16,  32, 64, 1, 1, 4, 2, 1},
+    {  8,  32, 16, 2, 1, 4, 2, 1, ANYWHERE},
+    {  4,  64, 32, 1, 1, 4, 2, 1},
+};
+/* clang-format on */
+
+static const uint32_t split_counts[] = {1, 2, 3, 4, 6, 8, 12, 16, 32, 64};
+
+enum {
+    WIDE_CANDIDATES = 40,
+    HEAVY_CANDIDATES = 160,
+    PLAIN_CANDIDATES_BESIDE_MATRIX = 3
+};
+
+/* Turns of the shaders' inner loops for each element of depth, where a driver does not unroll. */
+enum {
+    TURNS_PER_DEPTH = 1
+};
+
+struct candidate {
+    struct variant variant;
+    double seconds;
+};
+
+uint64_t product_tile_count(const struct product_extent *extent, const struct variant *variant) {
+    return ceil_div(extent->rows, variant->knobs[KNOB_TILE_ROWS]) *
+           ceil_div(extent->columns, variant->knobs[KNOB_TILE_COLUMNS]) * extent->batches;
+}
+
+uint64_t product_partial_bytes(const struct variant *variant, const struct caps *caps) {
+    const uint32_t *knobs = variant->knobs;
+    uint64_t elements = (uint64_t)knobs[KNOB_TILE_ROWS] * knobs[KNOB_TILE_COLUMNS];
+
+    if (variant->algorithm != PRODUCT_MATRIX)
+        return elements * sizeof(float);
+    /* Every thread has room for eight columns of each strip, whether it has them or not. */
+    uint64_t strips = knobs[KNOB_PART_ROWS] / caps->matrix.m;
+    return round_up(elements / strips, (uint64_t)variant->workgroup[0] * 8) * strips *
+           sizeof(float);
+}
+
+uint64_t product_loop_turns(const struct product_extent *extent, const struct variant *variant) {
+    return extent->depth * TURNS_PER_DEPTH / MAX(variant->knobs[KNOB_SPLITS], 1);
+}
+
+static struct variant variant_of(const struct tile *tile, uint32_t algorithm,
+                                 const struct caps *caps, uint32_t splits) {
+    uint32_t parts = tile->rows / tile->part_rows * (tile->columns / tile->part_columns);
+    uint32_t part_threads = algorithm == PRODUCT_MATRIX ? tile->team * caps->subgroup_size : 1;
+
+    return (struct variant){
+        .algorithm = algorithm,
+        .workgroup = {parts * part_threads, 1, 1},
+        .knobs = {tile->rows, tile->columns, tile->depth, tile->stages, tile->part_rows,
+                  tile->part_columns, tile->prefetch, splits},
+    };
+}
+
+static uint32_t shared_bytes(const struct variant *variant, const struct caps *caps) {
+    const uint32_t *knobs = variant->knobs;
+    bool matrix = variant->algorithm == PRODUCT_MATRIX;
+    uint32_t row_bytes = knobs[KNOB_TILE_DEPTH] * (matrix ? 2 : 4) + 16;
+    uint32_t tiles =
+        knobs[KNOB_STAGES] * (knobs[KNOB_TILE_ROWS] + knobs[KNOB_TILE_COLUMNS]) * row_bytes;
+    uint32_t strips = matrix ? variant->workgroup[0] / caps->subgroup_size * caps->matrix.m *
+                                   (knobs[KNOB_PART_COLUMNS] * 4 + 16)
+                             : 0;
+
+    return MAX(tiles, strips) + 16;
+}
+
+static bool tile_fits(const struct tile *tile, const struct variant *variant,
+                      const struct caps *caps) {
+    bool matrix = variant->algorithm == PRODUCT_MATRIX;
+
+    if (matrix &&
+        (tile->part_rows % caps->matrix.m != 0 || tile->part_columns % caps->matrix.n != 0 ||
+         tile->depth % (caps->matrix.k * tile->team) != 0))
+        return false;
+    return (caps->vendor != VENDOR_SOFTWARE || tile->use == ANYWHERE) &&
+           variant->workgroup[0] <= caps->max_invocations &&
+           variant->workgroup[0] % (tile->depth / (matrix ? 8 : 4)) == 0 &&
+           shared_bytes(variant, caps) <= caps->max_shared_bytes;
+}
+
+/* Every workgroup of a split has work, and its parts take little memory. */
+static bool split_fits(const struct product_extent *extent, const struct variant *variant,
+                       const struct caps *caps) {
+    uint64_t splits = variant->knobs[KNOB_SPLITS];
+    uint64_t steps = ceil_div(extent->depth, variant->knobs[KNOB_TILE_DEPTH]);
+
+    return splits == 1 ||
+           (ceil_div(steps, splits) * (splits - 1) < steps &&
+            product_tile_count(extent, variant) * splits * product_partial_bytes(variant, caps) <=
+                64 * MIB);
+}
+
+/* A unit's share of the workgroups takes the longest of its arithmetic, its loads, and the waits
+ * that too few resident workgroups cannot hide. */
+static double estimate(const struct product_extent *extent, const struct variant *variant,
+                       const struct caps *caps) {
+    const double load_latency = 0.45e-6;
+    const double step_latency = 0.06e-6;
+    const double split_latency = 1.3e-6;
+    const uint32_t *knobs = variant->knobs;
+    bool matrix = variant->algorithm == PRODUCT_MATRIX;
+    double rows = knobs[KNOB_TILE_ROWS];
+    double columns = knobs[KNOB_TILE_COLUMNS];
+    double splits = knobs[KNOB_SPLITS];
+    double steps = ceil(ceil((double)extent->depth / knobs[KNOB_TILE_DEPTH]) / splits);
+    double depth = steps * knobs[KNOB_TILE_DEPTH];
+    double units = MAX(caps->compute_units, 1);
+    double share = ceil((double)product_tile_count(extent, variant) * splits / units);
+
+    /* Small parts spend their time reading shared memory. */
+    double reuse = 1.0 / knobs[KNOB_PART_ROWS] + 1.0 / knobs[KNOB_PART_COLUMNS];
+    double rate = matrix ? caps->matrix_flops / (1 + 22 * reuse) : caps->flops / (1 + 2 * reuse);
+    double arithmetic = 2 * rows * columns * depth / (rate / units);
+    double bytes =
+        (rows + columns) * depth * (matrix ? 2 : 4) + rows * columns * (splits > 1 ? 8 : 2);
+    double traffic = bytes / (2 * caps->bytes_per_second / units);
+
+    double registers = rows * columns +
+                       (rows + columns) * knobs[KNOB_TILE_DEPTH] * knobs[KNOB_PREFETCH] / 2 +
+                       48.0 * variant->workgroup[0];
+    double resident =
+        fmin(fmax(floor(65536 / registers), 1), 2.0 * 65536 / shared_bytes(variant, caps));
+    double waits = load_latency * (1 + ceil(steps / knobs[KNOB_PREFETCH])) + step_latency * steps +
+                   (splits > 1 ? split_latency + splits * rows * columns * 4 / 50e9 : 0);
+    double busy = share * fmax(arithmetic, traffic);
+    double waiting = ceil(share / resident) * waits;
+    double seconds = fmax(busy, waiting) + 0.5 * fmin(busy, waiting);
+    return product_loop_turns(extent, variant) > caps->max_loop_turns ? 1e6 / splits : seconds;
+}
+
+/* Keeps `best` sorted, with at most `limit` candidates. */
+static void rank(struct candidate *best, size_t *count, size_t limit, struct candidate candidate) {
+    if (*count == limit && best[limit - 1].seconds <= candidate.seconds)
+        return;
+    size_t at = *count < limit ? (*count)++ : limit - 1;
+    for (; at > 0 && best[at - 1].seconds > candidate.seconds; at--)
+        best[at] = best[at - 1];
+    best[at] = candidate;
+}
+
+static const struct tile *tiles_of(uint32_t algorithm, size_t *count) {
+    *count = algorithm == PRODUCT_MATRIX ? COUNT_OF(matrix_tiles) : COUNT_OF(plain_tiles);
+    return algorithm == PRODUCT_MATRIX ? matrix_tiles : plain_tiles;
+}
+
+/* Offers the `limit` most promising variants; unbaked ones are drawn from the defaults only. */
+static void offer_best(const struct product_extent *extent, const struct caps *caps,
+                       uint32_t algorithm, size_t limit, bool baked, struct variants *variants) {
+    enum {
+        SPLITS_A_TILE = 3
+    };
+    struct candidate best[HEAVY_CANDIDATES];
+    size_t count = 0;
+    size_t tile_count;
+    const struct tile *tiles = tiles_of(algorithm, &tile_count);
+
+    for (const struct tile *tile = tiles; tile < tiles + tile_count; tile++) {
+        struct variant variant = variant_of(tile, algorithm, caps, 1);
+        struct candidate splits[SPLITS_A_TILE];
+        size_t split_count = 0;
+        if ((!baked && tile->use == TUNED) || !tile_fits(tile, &variant, caps))
+            continue;
+        variant.baked = baked;
+        for (size_t i = 0; i < COUNT_OF(split_counts); i++) {
+            variant.knobs[KNOB_SPLITS] = split_counts[i];
+            if (split_fits(extent, &variant, caps))
+                rank(splits, &split_count, SPLITS_A_TILE,
+                     (struct candidate){variant, estimate(extent, &variant, caps)});
+        }
+        /* Another tile tells more than another split of this one. */
+        for (size_t i = 0; i < split_count; i++) {
+            splits[i].seconds *= 1 + 0.15 * (double)i;
+            rank(best, &count, limit, splits[i]);
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        offer_variant(variants, caps, best[i].variant);
+}
+
+static bool is_tiled_type(const struct problem *problem) {
+    return problem->inputs[0].dtype == DTYPE_F16 || problem->inputs[0].dtype == DTYPE_F32;
+}
+
+static bool can_use_matrix(const struct problem *problem, const struct caps *caps) {
+    return caps_have(caps, FEATURE_MATRIX_F16) && problem->inputs[0].dtype == DTYPE_F16 &&
+           problem->inputs[1].dtype == DTYPE_F16 &&
+           problem->kernel->shaders[PRODUCT_MATRIX]->build_count > 0 && caps->matrix.k % 8 == 0 &&
+           caps->matrix.n % 4 == 0;
+}
+
+void product_offer(const struct problem *problem, const struct caps *caps, enum effort effort,
+                   struct variants *variants) {
+    if (!is_tiled_type(problem)) {
+        offer_workgroups(variants, caps, effort, (struct variant){PRODUCT_DIRECT}, 64, false);
+        return;
+    }
+
+    struct product_extent extent = product_extent(problem);
+    size_t limit = effort == EFFORT_HEAVY ? HEAVY_CANDIDATES : WIDE_CANDIDATES;
+    bool matrix = can_use_matrix(problem, caps);
+    if (matrix)
+        offer_best(&extent, caps, PRODUCT_MATRIX, 1, false, variants);
+    if (variants->count == 0)
+        offer_best(&extent, caps, PRODUCT_TILED, 1, false, variants);
+    if (effort == EFFORT_OFF)
+        return;
+
+    if (matrix)
+        offer_best(&extent, caps, PRODUCT_MATRIX, limit, true, variants);
+    /* Some devices' matrix units lose to plain code, so a little of that is always tried. */
+    if (matrix && effort == EFFORT_WIDE)
+        limit = PLAIN_CANDIDATES_BESIDE_MATRIX;
+    offer_best(&extent, caps, PRODUCT_TILED, limit, true, variants);
+}
+
+bool product_accepts(const struct problem *problem, const struct caps *caps,
+                     const struct variant *variant) {
+    uint32_t splits = variant->knobs[KNOB_SPLITS];
+    struct product_extent extent = product_extent(problem);
+    size_t tile_count;
+    const struct tile *tiles = tiles_of(variant->algorithm, &tile_count);
+
+    if (!is_tiled_type(problem) || variant->algorithm > PRODUCT_MATRIX || variant->baked > 1 ||
+        (variant->algorithm == PRODUCT_MATRIX && !can_use_matrix(problem, caps)) || splits == 0 ||
+        splits > split_counts[COUNT_OF(split_counts) - 1])
+        return false;
+    for (const struct tile *tile = tiles; tile < tiles + tile_count; tile++) {
+        struct variant listed = variant_of(tile, variant->algorithm, caps, splits);
+        listed.baked = variant->baked;
+        if (memcmp(&listed, variant, sizeof listed) == 0)
+            return tile_fits(tile, variant, caps) && split_fits(&extent, variant, caps);
+    }
+    return false;
+}

@@ -1,0 +1,42 @@
+#ifndef SHADERS_PRODUCT_PARAMETERS_H
+#define SHADERS_PRODUCT_PARAMETERS_H
+
+#include "shaders/include/convolution.h"
+
+/* For each batch, out[row][column] = the sum over k of left[row][k] * right[column][k].
+ *
+ * A convolution's rows are its output pixels, its batches are its groups, and k runs over the
+ * window's taps and within each over `padded_channels`. A matrix is a picture with one tap. Offsets
+ * and pitches count chunks of CHUNK elements. */
+struct product_parameters {
+    picture_parameters left;
+    uint rows, columns, depth, splits;
+    uint channels, padded_channels, right_offset, right_pitch;
+    uint fill, unused_0, unused_1, unused_2;                   /* the bits of a float */
+    uvec4 batch_dims, left_batch_pitches, right_batch_pitches; /* inner to outer */
+};
+
+#define PRODUCT_BATCH_AXES 4
+
+/* Kernel constants that all the product's shaders have. */
+#define PRODUCT_CHUNK 0
+#define PRODUCT_WINDOWED 1 /* rows are pixels; else they lie `pixel_pitch` apart */
+#define PRODUCT_EDGES 2
+#define PRODUCT_RAGGED_CHANNELS 3
+#define PRODUCT_SPLIT 4
+#define PRODUCT_KNOBS 5 /* the variant's knobs, from here on */
+
+/* Knobs. */
+#define KNOB_TILE_ROWS 0
+#define KNOB_TILE_COLUMNS 1
+#define KNOB_TILE_DEPTH 2
+#define KNOB_STAGES 3    /* tiles in shared memory: with two, a step needs one barrier */
+#define KNOB_PART_ROWS 4 /* of a subgroup with matrix units, of a thread without */
+#define KNOB_PART_COLUMNS 5
+#define KNOB_PREFETCH 6 /* tiles on their way in registers */
+#define KNOB_SPLITS 7   /* workgroups that share one tile's sum; not a constant */
+
+#define PRODUCT_PARTIALS_SLOT 3
+#define PRODUCT_COUNTERS_SLOT 4
+
+#endif

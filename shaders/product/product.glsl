@@ -1,0 +1,67 @@
+/* Finds the elements of a product's two operands. */
+#include "shaders/product/parameters.h"
+#define PARAMETERS product_parameters
+#define BAKED_PARAMETERS \
+    product_parameters(BAKED_PICTURE, LANES_OF(vector5), LANES_OF(vector6), LANES_OF(vector7), \
+                       vector8, vector9, vector10)
+#include "shaders/include/kernel.glsl"
+
+KERNEL_CONSTANT(PRODUCT_CHUNK) uint CHUNK = 4;
+KERNEL_CONSTANT(PRODUCT_WINDOWED) bool WINDOWED = false;
+KERNEL_CONSTANT(PRODUCT_EDGES) uint EDGES = EDGES_NONE;
+KERNEL_CONSTANT(PRODUCT_RAGGED_CHANNELS) bool RAGGED_CHANNELS = false;
+
+/* Where each operand's batch starts. */
+uvec2 batch_start(uint batch) {
+    uvec2 start = uvec2(p.left.offset, p.right_offset);
+    UNROLL(axis, PRODUCT_BATCH_AXES) {
+        if (p.batch_dims[axis] > 1) {
+            start += batch % p.batch_dims[axis] *
+                     uvec2(p.left_batch_pitches[axis], p.right_batch_pitches[axis]);
+            batch /= p.batch_dims[axis];
+        }
+    }
+    return start;
+}
+
+/* A row of the left operand: its window's corner, which may be off the picture. */
+struct window {
+    uint start;
+    ivec2 corner;
+};
+
+uint pixel_offset(ivec2 at) {
+    return uint(at.y) * p.left.row_pitch + uint(at.x) * p.left.pixel_pitch;
+}
+
+window window_of(uint start, uint row) {
+    if (!WINDOWED)
+        return window(start + row * p.left.pixel_pitch, ivec2(0));
+    uint line = row / p.left.out_width, image = line / p.left.out_height;
+    uvec2 pixel = uvec2(row - line * p.left.out_width, line - image * p.left.out_height);
+    ivec2 corner = ivec2(pixel * uvec2(p.left.stride_x, p.left.stride_y) - uvec2(p.left.left, p.left.top));
+    return window(start + image * p.left.image_pitch + pixel_offset(corner), corner);
+}
+
+/* A position along the sum: the same for every row. */
+struct tap {
+    uint offset, channel;
+    ivec2 shift;
+};
+
+tap tap_of(uint k) {
+    if (!WINDOWED)
+        return tap(k / CHUNK, k, ivec2(0));
+    uint index = k / p.padded_channels, y = index / p.left.window_width;
+    uint channel = k - index * p.padded_channels;
+    ivec2 shift = ivec2((index - y * p.left.window_width) * p.left.dilation_x, y * p.left.dilation_y);
+    return tap(pixel_offset(shift) + channel / CHUNK, channel, shift);
+}
+
+/* Returns what the tap lands on, and for the picture the chunk to load. */
+uint locate(window w, tap t, out uint chunk) {
+    ivec2 at = w.corner + t.shift, moved = at;
+    uint landing = land(p.left, EDGES, moved);
+    chunk = w.start + t.offset + (EDGES >= EDGES_BORDER ? pixel_offset(moved - at) : 0);
+    return landing;
+}

@@ -1,0 +1,202 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+/* builds: matrix */
+
+/* Products of halves on the matrix units, with fp32 sums.
+ *
+ * A workgroup makes one tile, and a subgroup PART_ROWS by PART_COLUMNS of it. With more subgroups
+ * than parts, those of one part form a team and take turns along k. Sums leave through shared
+ * memory, a strip of one fragment's height at a time, so that a thread holds eight neighbouring
+ * columns for the program and for a 16-byte store. */
+#define VECTOR_ELEMENTS 8
+#define NO_WIDE_STEPS
+#include "shaders/product/tile.glsl"
+
+KERNEL_CONSTANT(12) uint SUBGROUP = 1;
+KERNEL_CONSTANT(13) uint FRAGMENT_ROWS = 16;
+KERNEL_CONSTANT(14) uint FRAGMENT_COLUMNS = 16;
+KERNEL_CONSTANT(15) uint FRAGMENT_DEPTH = 8;
+
+#define FRAGMENT(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>
+#define LEFT FRAGMENT(float16_t, FRAGMENT_ROWS, FRAGMENT_DEPTH, gl_MatrixUseA)
+#define RIGHT FRAGMENT(float16_t, FRAGMENT_DEPTH, FRAGMENT_COLUMNS, gl_MatrixUseB)
+#define SUM FRAGMENT(float, FRAGMENT_ROWS, FRAGMENT_COLUMNS, gl_MatrixUseAccumulator)
+
+const uint STRIPS = PART_ROWS / FRAGMENT_ROWS, STRIP_FRAGMENTS = PART_COLUMNS / FRAGMENT_COLUMNS;
+const uint PARTS_ACROSS = TILE_COLUMNS / PART_COLUMNS, PARTS = TILE_ROWS / PART_ROWS * PARTS_ACROSS;
+const uint SUBGROUPS = THREADS / SUBGROUP, TEAM = SUBGROUPS / PARTS;
+
+const uint STRIP_PITCH = PART_COLUMNS / 4 + 1, STRIP_VECTORS = FRAGMENT_ROWS * STRIP_PITCH;
+const uint ITEMS_ACROSS = PART_COLUMNS / 8, STRIP_ITEMS = FRAGMENT_ROWS * ITEMS_ACROSS;
+const uint THREAD_ITEMS = (STRIP_ITEMS + TEAM * SUBGROUP - 1) / (TEAM * SUBGROUP);
+const uint THREAD_PARTIALS = STRIPS * THREAD_ITEMS * 2;
+/* A small tile is bound by latency, so its operands are fetched before the sum starts. */
+const bool FETCH_EARLY = STRIPS * THREAD_ITEMS <= 2;
+
+const uint TILES_VECTORS = STAGES * STAGE_VECTORS, STRIPS_VECTORS = SUBGROUPS * STRIP_VECTORS;
+shared uvec4 vectors[TILES_VECTORS > STRIPS_VECTORS ? TILES_VECTORS : STRIPS_VECTORS];
+
+SUM sums[STRIPS * STRIP_FRAGMENTS];
+uint part, turn, part_row, part_column;
+
+uvec2 load_left_half(window w, uint k, bool wanted) {
+    uint chunk, landing = locate(w, tap_of(k), chunk);
+    uvec2 value = uvec2(wanted && landing == LANDS_ON_FILL ? packHalf2x16(vec2(uintBitsToFloat(p.fill))) : 0);
+    if (wanted && landing == LANDS_ON_PICTURE)
+        value = pairs_1[chunk];
+    return value;
+}
+
+uvec4 load_left(window w, uint k, bool wanted) {
+    if (CHUNK == 4)
+        return uvec4(load_left_half(w, k, wanted), load_left_half(w, k + 4, wanted && k + 4 < p.depth));
+
+    uint chunk, landing = locate(w, tap_of(k), chunk);
+    uvec4 value = uvec4(wanted && landing == LANDS_ON_FILL ? packHalf2x16(vec2(uintBitsToFloat(p.fill))) : 0);
+    if (wanted && landing == LANDS_ON_PICTURE)
+        value = quads_1[chunk];
+    return value;
+}
+
+uvec4 load_right(uint start, uint k, bool wanted) {
+    uvec4 value = uvec4(0);
+    if (wanted && CHUNK == 8)
+        value = quads_2[start + k / 8];
+    if (wanted && CHUNK == 4)
+        value.xy = pairs_2[start + k / 4];
+    if (wanted && CHUNK == 4 && k + 4 < p.depth)
+        value.zw = pairs_2[start + k / 4 + 1];
+    return value;
+}
+
+uvec4 without_padding(uvec4 vector, uint k, bool left) {
+    uint first = tap_of(k).channel, second = CHUNK == 8 ? first + 4 : tap_of(k + 4).channel;
+    uvec4 channels = uvec4(first, first + 2, second, second + 2);
+    uvec4 low = mix(uvec4(0), uvec4(0xffffu), lessThan(channels, uvec4(p.channels)));
+    return vector & mix(low, uvec4(~0u), lessThan(channels + 1, uvec4(p.channels)));
+}
+
+void stash(uint stage_start, uint row, uint vector, uvec4 value, bool left) {
+    vectors[stage_start + (left ? row : TILE_ROWS + row) * PITCH + vector] = value;
+}
+
+void multiply_stage(uint stage_start) {
+    UNROLL(i, TILE_DEPTH / FRAGMENT_DEPTH / TEAM) {
+        uint start = stage_start + (i * TEAM + turn) * (FRAGMENT_DEPTH / VECTOR_ELEMENTS);
+        LEFT left[STRIPS];
+        UNROLL(strip, STRIPS)
+            coopMatLoad(left[strip], vectors, start + (part_row + strip * FRAGMENT_ROWS) * PITCH,
+                        PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        UNROLL(across, STRIP_FRAGMENTS) {
+            uint row = TILE_ROWS + part_column + across * FRAGMENT_COLUMNS;
+            RIGHT right;
+            coopMatLoad(right, vectors, start + row * PITCH, PITCH,
+                        gl_CooperativeMatrixLayoutColumnMajor);
+            UNROLL(strip, STRIPS) {
+                uint at = strip * STRIP_FRAGMENTS + across;
+                sums[at] = coopMatMulAdd(left[strip], right, sums[at]);
+            }
+        }
+    }
+}
+
+void team_barrier() {
+    if (TEAM == 1)
+        subgroupBarrier();
+    else
+        barrier();
+}
+
+/* This thread's item number `i` of a strip, counted row by row. */
+uint strip_item(uint i) {
+    return (i * TEAM + turn) * SUBGROUP + gl_SubgroupInvocationID;
+}
+
+bool has_item(uint i) {
+    return STRIP_ITEMS % (TEAM * SUBGROUP) == 0 || strip_item(i) < STRIP_ITEMS;
+}
+
+item items[STRIPS * THREAD_ITEMS];
+bool inside[STRIPS * THREAD_ITEMS];
+
+void fetch_strip(uint strip) {
+    UNROLL(i, THREAD_ITEMS) {
+        uint at = strip * THREAD_ITEMS + i;
+        uint row = part_row + strip * FRAGMENT_ROWS + strip_item(i) / ITEMS_ACROSS;
+        uint column = part_column + strip_item(i) % ITEMS_ACROSS * 8;
+        inside[at] = seek_result(items[at], row, column) && has_item(i);
+        if (inside[at])
+            fetch_operands(items[at]);
+    }
+}
+
+vec4 team_sum(uint i, uint pack) {
+    uint at = strip_item(i) / ITEMS_ACROSS * STRIP_PITCH + strip_item(i) % ITEMS_ACROSS * 2 + pack;
+    vec4 sum = as_floats(vectors[part * STRIP_VECTORS + at]);
+    [[unroll]] for (uint member = 1; member < TEAM; member++)
+        sum += as_floats(vectors[(member * PARTS + part) * STRIP_VECTORS + at]);
+    return sum;
+}
+
+void send_strip(uint strip) {
+    if (!FETCH_EARLY && !SPLIT)
+        fetch_strip(strip);
+    if (strip == 0)
+        barrier();
+    else
+        team_barrier();
+    UNROLL(across, STRIP_FRAGMENTS)
+        coopMatStore(sums[strip * STRIP_FRAGMENTS + across], vectors,
+                     gl_SubgroupID * STRIP_VECTORS + across * FRAGMENT_COLUMNS / 4, STRIP_PITCH,
+                     gl_CooperativeMatrixLayoutRowMajor);
+    team_barrier();
+
+    UNROLL(i, THREAD_ITEMS) {
+        uint at = strip * THREAD_ITEMS + i;
+        if (SPLIT && has_item(i)) {
+            UNROLL(pack, 2)
+                partials[partial_at(split, 2 * at + pack, THREAD_PARTIALS)] = team_sum(i, pack);
+        } else if (!SPLIT && inside[at]) {
+            finish_floats(items[at], team_sum(i, 0), team_sum(i, 1));
+        }
+    }
+}
+
+void finish_split() {
+    UNROLL(strip, STRIPS) {
+        if (!FETCH_EARLY)
+            fetch_strip(strip);
+        UNROLL(i, THREAD_ITEMS) {
+            uint at = strip * THREAD_ITEMS + i;
+            if (inside[at])
+                finish_floats(items[at], sum_of_partials(2 * at, THREAD_PARTIALS),
+                              sum_of_partials(2 * at + 1, THREAD_PARTIALS));
+        }
+    }
+}
+
+void main() {
+    load_parameters();
+    if (workgroup_index() >= frame.group_count)
+        return;
+    find_tile();
+    part = TEAM == 1 ? gl_SubgroupID : gl_SubgroupID % PARTS;
+    turn = TEAM == 1 ? 0 : gl_SubgroupID / PARTS;
+    part_row = part / PARTS_ACROSS * PART_ROWS;
+    part_column = part % PARTS_ACROSS * PART_COLUMNS;
+
+    if (FETCH_EARLY) {
+        UNROLL(strip, STRIPS)
+            fetch_strip(strip);
+    }
+    UNROLL(i, STRIPS * STRIP_FRAGMENTS)
+        sums[i] = SUM(0);
+    multiply_tiles();
+    UNROLL(strip, STRIPS)
+        send_strip(strip);
+    if (SPLIT && arrives_last())
+        finish_split();
+}

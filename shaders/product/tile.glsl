@@ -1,0 +1,164 @@
+/* What the tiled products share: a workgroup's place, the pipeline that brings tiles of both
+ * operands through registers into shared memory, and sums that are split across workgroups.
+ *
+ * Tiles are made of 16-byte vectors along k. The includer defines VECTOR_ELEMENTS first, and the
+ * functions declared below afterwards. */
+#include "shaders/product/product.glsl"
+
+KERNEL_CONSTANT(PRODUCT_SPLIT) bool SPLIT = false;
+KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_TILE_ROWS) uint TILE_ROWS = 32;
+KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_TILE_COLUMNS) uint TILE_COLUMNS = 32;
+KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_TILE_DEPTH) uint TILE_DEPTH = 8;
+KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_STAGES) uint STAGES = 1;
+KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_PART_ROWS) uint PART_ROWS = 32;
+KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_PART_COLUMNS) uint PART_COLUMNS = 32;
+KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_PREFETCH) uint PREFETCH = 1;
+
+const uint ROW_VECTORS = TILE_DEPTH / VECTOR_ELEMENTS;
+/* Odd, so that neighbouring rows start in different banks. */
+const uint PITCH = ROW_VECTORS + 1;
+const uint STAGE_VECTORS = (TILE_ROWS + TILE_COLUMNS) * PITCH;
+const uint ROWS_PER_LOAD = (THREADS + ROW_VECTORS - 1) / ROW_VECTORS;
+const uint LEFT_LOADS = (TILE_ROWS + ROWS_PER_LOAD - 1) / ROWS_PER_LOAD;
+const uint RIGHT_LOADS = (TILE_COLUMNS + ROWS_PER_LOAD - 1) / ROWS_PER_LOAD;
+
+/* One vector of an operand at depth k; zeros unless `wanted`. */
+uvec4 load_left(window w, uint k, bool wanted);
+uvec4 load_right(uint start, uint k, bool wanted);
+/* Zeroes the elements of the vector at k that lie past the last channel. */
+uvec4 without_padding(uvec4 vector, uint k, bool left);
+/* Writes a vector of one operand's tile to shared memory. */
+void stash(uint stage_start, uint row, uint vector, uvec4 value, bool left);
+void multiply_stage(uint stage_start);
+
+uint tile_index, split, batch, first_row, first_column;
+
+/* Columns vary fastest, so that workgroups in flight together share rows of the left operand. */
+void find_tile() {
+    uint splits = SPLIT ? p.splits : 1;
+    uint column_tiles = ceil_div(p.columns, TILE_COLUMNS), row_tiles = ceil_div(p.rows, TILE_ROWS);
+    tile_index = workgroup_index() / splits;
+    split = workgroup_index() - tile_index * splits;
+    uint band = tile_index / column_tiles;
+    batch = p.batch_dims.x > 1 ? band / row_tiles : 0;
+    first_column = (tile_index - band * column_tiles) * TILE_COLUMNS;
+    first_row = (band - batch * row_tiles) * TILE_ROWS;
+}
+
+window left_rows[LEFT_LOADS];
+uint right_rows[RIGHT_LOADS];
+uvec4 left_fetched[PREFETCH * LEFT_LOADS], right_fetched[PREFETCH * RIGHT_LOADS];
+
+uint loaded_row(uint load) {
+    uint row = gl_LocalInvocationID.x / ROW_VECTORS;
+    /* Eight threads store at once. With four to a row, rows four apart use all the banks. */
+    if (ROW_VECTORS == 4 && ROWS_PER_LOAD % 8 == 0)
+        row = row & ~7u | (row & 1) << 2 | row >> 1 & 3;
+    return row + load * ROWS_PER_LOAD;
+}
+
+bool loads(uint load, uint rows) {
+    return rows % ROWS_PER_LOAD == 0 || loaded_row(load) < rows;
+}
+
+void fetch_tile(uint ring, uint k, bool inside) {
+    UNROLL(i, LEFT_LOADS)
+        left_fetched[ring * LEFT_LOADS + i] = load_left(left_rows[i], k, inside && loads(i, TILE_ROWS));
+    UNROLL(i, RIGHT_LOADS)
+        right_fetched[ring * RIGHT_LOADS + i] =
+            load_right(right_rows[i], k, inside && loads(i, TILE_COLUMNS));
+}
+
+/* Padding is masked here rather than on loading, which would wait for the load. */
+void stash_tile(uint ring, uint stage_start, uint k) {
+    uint vector = gl_LocalInvocationID.x % ROW_VECTORS;
+    UNROLL(i, LEFT_LOADS) {
+        uvec4 value = left_fetched[ring * LEFT_LOADS + i];
+        if (loads(i, TILE_ROWS))
+            stash(stage_start, loaded_row(i), vector,
+                  RAGGED_CHANNELS ? without_padding(value, k, true) : value, true);
+    }
+    UNROLL(i, RIGHT_LOADS) {
+        uvec4 value = right_fetched[ring * RIGHT_LOADS + i];
+        if (loads(i, TILE_COLUMNS))
+            stash(stage_start, loaded_row(i), vector,
+                  RAGGED_CHANNELS ? without_padding(value, k, false) : value, false);
+    }
+}
+
+/* Rows and columns past the end repeat the last, and their results are dropped. */
+void multiply_tiles() {
+    uvec2 start = batch_start(batch);
+    UNROLL(i, LEFT_LOADS)
+        left_rows[i] = window_of(start.x, min(first_row + loaded_row(i), p.rows - 1));
+    UNROLL(i, RIGHT_LOADS)
+        right_rows[i] = start.y + min(first_column + loaded_row(i), p.columns - 1) * p.right_pitch;
+
+    uint splits = SPLIT ? p.splits : 1;
+    uint steps = ceil_div(ceil_div(p.depth, TILE_DEPTH), splits);
+    bool even = steps * splits * TILE_DEPTH == p.depth;
+    uint k = split * steps * TILE_DEPTH + gl_LocalInvocationID.x % ROW_VECTORS * VECTOR_ELEMENTS;
+    UNROLL(ring, PREFETCH) {
+        if (ring < steps)
+            fetch_tile(ring, k + ring * TILE_DEPTH, even || k + ring * TILE_DEPTH < p.depth);
+    }
+
+    for (uint first = 0; first < steps; first += PREFETCH) {
+        UNROLL(ring, PREFETCH) {
+            uint step = first + ring;
+            if (ring == 0 || step < steps) {
+                uint stage_start = (PREFETCH % 2 == 0 ? ring : step) % STAGES * STAGE_VECTORS;
+                if (STAGES == 1 && step > 0)
+                    barrier();
+                stash_tile(ring, stage_start, k);
+                barrier();
+                uint ahead = k + PREFETCH * TILE_DEPTH;
+                if (step + PREFETCH < steps)
+                    fetch_tile(ring, ahead, even || ahead < p.depth);
+                multiply_stage(stage_start);
+                k += TILE_DEPTH;
+            }
+        }
+    }
+}
+
+/* A split sum: every workgroup leaves its part in memory, and the last to arrive adds them up in a
+ * fixed order. None waits for another. */
+layout(binding = PRODUCT_PARTIALS_SLOT) coherent buffer Partials {
+    vec4 partials[];
+};
+layout(binding = PRODUCT_COUNTERS_SLOT) coherent buffer Counters {
+    uint arrivals[];
+};
+shared uint earlier_arrivals;
+
+/* `index` numbers this thread's `count` vectors. */
+uint partial_at(uint which_split, uint index, uint count) {
+    return ((tile_index * p.splits + which_split) * count + index) * THREADS + gl_LocalInvocationID.x;
+}
+
+bool arrives_last() {
+    memoryBarrierBuffer();
+    barrier();
+    if (gl_LocalInvocationID.x == 0) {
+        earlier_arrivals = atomicAdd(arrivals[tile_index], 1);
+        if (earlier_arrivals == p.splits - 1)
+            arrivals[tile_index] = 0;
+        memoryBarrierBuffer();
+    }
+    barrier();
+    return earlier_arrivals == p.splits - 1;
+}
+
+vec4 sum_of_partials(uint index, uint count) {
+    vec4 sum = vec4(0);
+    for (uint i = 0; i < p.splits; i++)
+        sum += partials[partial_at(i, index, count)];
+    return sum;
+}
+
+bool seek_result(out item it, uint row, uint column) {
+    seek(it, batch * p.rows + first_row + row, first_column + column);
+    return (p.rows % TILE_ROWS == 0 || first_row + row < p.rows) &&
+           (p.columns % TILE_COLUMNS == 0 || first_column + column < p.columns);
+}

@@ -1,0 +1,209 @@
+#include "tests/support/run_model.h"
+
+#include <criterion/criterion.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "kernels/scalar.h"
+#include "tests/support/device.h"
+
+const struct caps large_nvidia_caps = {
+    .vendor = VENDOR_NVIDIA,
+    .features = FEATURE_NARROW_STORAGE | FEATURE_SUBGROUPS | FEATURE_F64 | FEATURE_F16_ARITHMETIC |
+                FEATURE_MATRIX_F16,
+    .subgroup_size = 32,
+    .matrix = {16, 16, 16},
+    .max_invocations = 1024,
+    .max_shared_bytes = 48 * KIB,
+    .max_buffer_range = UINT32_MAX,
+    .max_buffer_bytes = 64 * GIB,
+    .max_loop_turns = UINT32_MAX,
+    .compute_units = 132,
+    .flops = 60e12,
+    .matrix_flops = 600e12,
+    .bytes_per_second = 3e12,
+};
+
+const struct caps mali_caps = {
+    .vendor = VENDOR_MALI,
+    .features = FEATURE_NARROW_STORAGE | FEATURE_SUBGROUPS | FEATURE_F16_ARITHMETIC,
+    .subgroup_size = 16,
+    .max_invocations = 512,
+    .max_shared_bytes = 32 * KIB,
+    .max_buffer_range = 256 * MIB,
+    .max_buffer_bytes = 2 * GIB,
+    .max_loop_turns = UINT32_MAX,
+    .compute_units = 4,
+    .flops = 0.4e12,
+    .bytes_per_second = 20e9,
+};
+
+const struct caps floor_caps = {
+    .subgroup_size = 1,
+    .max_invocations = 128,
+    .max_shared_bytes = 16 * KIB,
+    .max_buffer_range = 128 * MIB,
+    .max_buffer_bytes = GIB,
+    .max_loop_turns = 65535,
+    .compute_units = 1,
+    .flops = 20e9,
+    .bytes_per_second = 4e9,
+};
+
+void results_free(struct results *results) {
+    for (size_t i = 0; results && i < results->count; i++)
+        free((void *)results->outputs[i].data);
+    free(results);
+}
+
+int trial_compile(const struct trial *trial, const struct caps *caps, struct segment **ret,
+                  struct error *err) {
+    const struct graph *graph = trial->model->graph;
+    struct handover inputs[TRIAL_TENSORS];
+    struct segment_request request = {
+        .model = trial->model,
+        .graph = graph,
+        .input_count = graph->required_input_count,
+        .inputs = inputs,
+    };
+    struct compile_options options = {caps, trial->choices, trial->precision, trial->no_fusion};
+
+    for (size_t i = 0; i < request.input_count; i++)
+        inputs[i] =
+            (struct handover){graph->inputs[i], trial->inputs[i].dtype, trial->inputs[i].shape};
+    return compile(&request, &options, ret, err);
+}
+
+static int write_weight(void *segment, size_t index, weight_sink *sink, void *context,
+                        struct error *err) {
+    return segment_write_weight(segment, index, sink, context, err);
+}
+
+int trial_run(const struct trial *trial, struct results **ret, struct error *err) {
+    AUTO(segment) *segment = NULL;
+    AUTO(results) *results = calloc(1, sizeof *results);
+    const void *inputs[TRIAL_TENSORS];
+    void *outputs[TRIAL_TENSORS];
+
+    cr_assert_not_null(results);
+    if (trial_compile(trial, gpu_caps(test_gpu()), &segment, err) < 0)
+        return -1;
+    if (segment->end != SEGMENT_FINISHED)
+        return error_set(err, ERROR_UNSUPPORTED, "the model has several segments");
+
+    for (size_t i = 0; i < TRIAL_TENSORS; i++)
+        inputs[i] = trial->inputs[i].data;
+    ARRAY_FOREACH (port, &segment->plan->outputs) {
+        void *data = malloc(shape_count(&port->shape) * dtype_size(port->dtype) + 1);
+        cr_assert_not_null(data);
+        outputs[results->count] = data;
+        results->outputs[results->count++] = (struct tensor){port->dtype, port->shape, data};
+    }
+    struct test_run run = {segment->plan, inputs, outputs, write_weight, segment};
+    if (test_run_plan(test_gpu(), &run, err) < 0)
+        return -1;
+    *ret = TAKE(results);
+    return 0;
+}
+
+double tensor_element(const struct tensor *tensor, int64_t index) {
+    return scalar_cast(scalar_load(tensor->dtype, tensor->data, index), tensor->dtype, DTYPE_F64).f;
+}
+
+double relative_error(const struct tensor *tensor, const double *expected) {
+    double difference = 0;
+    double norm = 0;
+
+    for (int64_t i = 0; i < shape_count(&tensor->shape); i++) {
+        double found = tensor_element(tensor, i);
+        difference += found == expected[i] ? 0 : pow(found - expected[i], 2);
+        norm += isinf(expected[i]) ? 0 : pow(expected[i], 2);
+    }
+    return sqrt(difference / fmax(norm, 1e-300));
+}
+
+static void expect_result_of(const struct trial *trial, const char *what, const double *expected,
+                             size_t count, double tolerance) {
+    AUTO(results) *results = NULL;
+    struct error err;
+
+    cr_assert_eq(trial_run(trial, &results, &err), 0, "%s: %s", what, err.text);
+    cr_assert_eq((size_t)shape_count(&results->outputs[0].shape), count, "the shape is %s",
+                 SHAPE_TEXT(&results->outputs[0].shape));
+    double error = relative_error(&results->outputs[0], expected);
+    cr_expect_leq(error, tolerance, "%s: the relative error is %g", what, error);
+}
+
+void expect_result(const struct trial *trial, const double *expected, size_t count,
+                   double tolerance) {
+    expect_result_of(trial, "the model", expected, count, tolerance);
+}
+
+struct forced_choice {
+    struct choices choices;
+    struct tuning_key key;
+    struct variant variant;
+};
+
+static enum match find_forced(const struct choices *choices, const struct tuning_key *key,
+                              struct variant *ret) {
+    const struct forced_choice *forced = CONTAINER_OF(choices, struct forced_choice, choices);
+
+    if (strcmp(key->family, forced->key.family) != 0 ||
+        strcmp(key->detail, forced->key.detail) != 0 ||
+        memcmp(key->global_size, forced->key.global_size, sizeof key->global_size) != 0)
+        return MATCH_NONE;
+    *ret = forced->variant;
+    return MATCH_EXACT;
+}
+
+/* Compiling is slow in software, so there one in three such neighbours stands for the others. */
+static bool is_sampled_out(const struct variants *variants, size_t i) {
+    return gpu_caps(test_gpu())->vendor == VENDOR_SOFTWARE && i > 1 && i % 3 != 0 &&
+           variants->items[i].algorithm == variants->items[i - 1].algorithm &&
+           memcmp(variants->items[i].knobs, variants->items[i - 1].knobs,
+                  sizeof variants->items[i].knobs) == 0;
+}
+
+void expect_every_variant(const struct trial *trial, const struct kernel *family,
+                          const double *expected, size_t count, double tolerance) {
+    const struct caps *caps = gpu_caps(test_gpu());
+    AUTO(segment) *segment = NULL;
+    struct forced_choice forced = {.choices = {find_forced}};
+    struct trial varied = *trial;
+    struct variants variants = {0};
+    struct error err;
+
+    cr_assert_eq(trial_compile(trial, caps, &segment, &err), 0, "%s", err.text);
+    ARRAY_FOREACH (dispatch, &segment->plan->dispatches) {
+        if (dispatch->problem.kernel == family && variants.count == 0) {
+            kernel_tuning_key(&dispatch->problem, &forced.key);
+            kernel_variants(&dispatch->problem, caps, EFFORT_HEAVY, &variants);
+        }
+    }
+    cr_assert_gt(variants.count, 0, "the plan does not use %s", family->name);
+
+    varied.choices = &forced.choices;
+    for (size_t i = 0; i < variants.count; i++) {
+        const uint32_t *knobs = variants.items[i].knobs;
+        char what[160];
+        if (is_sampled_out(&variants, i))
+            continue;
+        forced.variant = variants.items[i];
+        snprintf(what, sizeof what, "%s algorithm %u, %u threads, knobs %u %u %u %u %u %u %u %u%s",
+                 family->name, forced.variant.algorithm, forced.variant.workgroup[0], knobs[0],
+                 knobs[1], knobs[2], knobs[3], knobs[4], knobs[5], knobs[6], knobs[7],
+                 forced.variant.baked ? ", baked" : "");
+        expect_result_of(&varied, what, expected, count, tolerance);
+    }
+}
+
+float *random_floats(size_t count, uint64_t seed) {
+    float *values = calloc(count + 1, sizeof *values);
+    unsigned short state[3] = {seed, seed >> 16, 0x5eed};
+
+    cr_assert_not_null(values);
+    for (size_t i = 0; i < count; i++)
+        values[i] = (float)floor(erand48(state) * 2048) / 1024 - 1;
+    return values;
+}
