@@ -36,7 +36,7 @@ struct gpu {
     uint32_t timestamp_bits; /* 0: the queues have no clock */
     double ns_per_tick;
     uint64_t storage_alignment, import_alignment;
-    bool pins_subgroups, has_memory_budget;
+    bool pins_subgroups, hides_parameters, has_memory_budget;
     /* NULL where the device lacks them. */
     PFN_vkGetMemoryHostPointerPropertiesEXT get_host_pointer_properties;
     PFN_vkResetQueryPoolEXT reset_queries;

@@ -9,8 +9,9 @@ enum {
     MATRIX_SHAPES_MAX = 256,
     /* The widest access that shaders make. */
     VECTOR_BYTES = 16,
-    /* Before this Mesa, lavapipe ends all loops of an invocation after so many turns together. */
-    LAVAPIPE_UNCAPPED_MESA = 26,
+    /* Before this Mesa, lavapipe ends all loops of an invocation after so many turns together.
+     * Some of those versions also leak a recompiled shader at every dispatch. */
+    LAVAPIPE_SOUND_MESA = 26,
     LAVAPIPE_LOOP_TURNS = 65535,
 };
 
@@ -60,9 +61,15 @@ static void features_init(struct features *features, const bool extensions[EXTEN
     }
 }
 
+static bool is_old_lavapipe(const struct physical *physical) {
+    const char *mesa = strstr(physical->driver.driverInfo, "Mesa ");
+
+    return physical->driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE &&
+           (!mesa || strtol(mesa + strlen("Mesa "), NULL, 10) < LAVAPIPE_SOUND_MESA);
+}
+
 static void set_limits(struct caps *caps, const struct physical *physical) {
     const VkPhysicalDeviceLimits *limits = &physical->properties.limits;
-    const char *mesa = strstr(physical->driver.driverInfo, "Mesa ");
 
     caps->vendor = physical->vendor;
     caps->subgroup_size = physical->subgroups.subgroupSize;
@@ -71,10 +78,7 @@ static void set_limits(struct caps *caps, const struct physical *physical) {
     caps->max_shared_bytes = limits->maxComputeSharedMemorySize;
     caps->max_buffer_bytes = physical->maintenance.maxMemoryAllocationSize;
     caps->max_buffer_range = MIN(limits->maxStorageBufferRange, caps->max_buffer_bytes);
-    caps->max_loop_turns = UINT32_MAX;
-    if (physical->driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE &&
-        (!mesa || strtol(mesa + strlen("Mesa "), NULL, 10) < LAVAPIPE_UNCAPPED_MESA))
-        caps->max_loop_turns = LAVAPIPE_LOOP_TURNS;
+    caps->max_loop_turns = is_old_lavapipe(physical) ? LAVAPIPE_LOOP_TURNS : UINT32_MAX;
 }
 
 static void choose_subgroups(struct gpu *gpu, const struct physical *physical,
@@ -252,6 +256,7 @@ int device_create(struct gpu *gpu, const struct physical *physical, struct error
     gpu->ns_per_tick = limits->timestampPeriod;
     gpu->storage_alignment = MAX(limits->minStorageBufferOffsetAlignment, VECTOR_BYTES);
     gpu->import_alignment = physical->host_memory.minImportedHostPointerAlignment;
+    gpu->hides_parameters = is_old_lavapipe(physical);
 
     features_init(&offered, physical->has);
     vkGetPhysicalDeviceFeatures2(physical->handle, &offered.core);

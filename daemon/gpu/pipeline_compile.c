@@ -7,13 +7,10 @@ static bool runs_in_full_subgroups(const struct gpu *gpu, const struct pipeline_
 
 static VkResult create_pipeline(struct gpu *gpu, const struct pipeline_key *key,
                                 VkShaderModule module, VkPipelineCache cache, VkPipeline *ret) {
-    AUTO_FREE VkSpecializationMapEntry *entries = calloc(key->constant_count + 1, sizeof *entries);
-    VkSpecializationInfo constants = {
-        .mapEntryCount = key->constant_count,
-        .pMapEntries = entries,
-        .dataSize = key->constant_count * sizeof *key->constants,
-        .pData = key->constants,
-    };
+    uint32_t count = key->constant_count + 1;
+    AUTO_FREE VkSpecializationMapEntry *entries = calloc(count, sizeof *entries);
+    AUTO_FREE uint32_t *values = calloc(count, sizeof *values);
+    VkSpecializationInfo constants = {count, entries, count * sizeof *values, values};
     VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT subgroup_size = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT,
         .requiredSubgroupSize = gpu->caps.subgroup_size,
@@ -28,10 +25,14 @@ static VkResult create_pipeline(struct gpu *gpu, const struct pipeline_key *key,
         .layout = gpu->pipeline_layout,
     };
 
-    if (!entries)
+    if (!entries || !values)
         return VK_ERROR_OUT_OF_HOST_MEMORY;
-    for (uint32_t i = 0; i < key->constant_count; i++)
-        entries[i] = (VkSpecializationMapEntry){i, i * sizeof(uint32_t), sizeof(uint32_t)};
+    for (uint32_t i = 0; i < count; i++) {
+        bool from_key = i < key->constant_count;
+        entries[i] = (VkSpecializationMapEntry){from_key ? i : CONSTANT_HIDE_PARAMETERS,
+                                                i * sizeof *values, sizeof *values};
+        values[i] = from_key ? key->constants[i] : gpu->hides_parameters;
+    }
     if (runs_in_full_subgroups(gpu, key)) {
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
         info.stage.pNext = gpu->pins_subgroups ? &subgroup_size : NULL;

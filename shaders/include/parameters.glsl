@@ -4,11 +4,14 @@
 #define PARAMETERS uint
 #endif
 
-layout(binding = SLOTS, std140) uniform Block {
+struct parameter_block {
     frame_parameters frame;
     PARAMETERS own;
-}
-block;
+};
+layout(binding = SLOTS, std140) uniform Block {
+    parameter_block parameter_blocks[1];
+};
+layout(constant_id = CONSTANT_HIDE_PARAMETERS) const bool HIDE_PARAMETERS = false;
 
 frame_parameters frame;
 PARAMETERS p;
@@ -61,6 +64,8 @@ void load_parameters() {
         return;
     }
 #endif
-    frame = block.frame;
-    p = block.own;
+    /* Zero either way, since dispatches are one workgroup deep. */
+    uint only = HIDE_PARAMETERS ? gl_WorkGroupID.z : 0;
+    frame = parameter_blocks[only].frame;
+    p = parameter_blocks[only].own;
 }
