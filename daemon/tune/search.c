@@ -10,8 +10,8 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "tune/data.h"
+#include "tune/probe.h"
 #include "tune/timing.h"
-#include "tune/trial.h"
 
 /* No candidate starts to compile, and none to be timed, later than this into that stage. */
 #define STAGE_WIDE_NS (5 * NS_PER_S)
@@ -40,7 +40,7 @@ enum {
 
 struct candidate {
     const struct variant *variant;
-    struct trial trial; /* empty if it is out */
+    struct probe probe; /* empty if it is out */
     double ns;          /* infinite until it is timed */
     struct samples final;
 };
@@ -61,9 +61,9 @@ struct search {
 static void search_free(struct search *search) {
     if (!search)
         return;
-    trial_clear(&search->standard.trial);
+    probe_clear(&search->standard.probe);
     for (size_t i = 0; i < search->rival_count; i++)
-        trial_clear(&search->rivals[i].trial);
+        probe_clear(&search->rivals[i].probe);
     rig_free(search->rig);
     free(search);
 }
@@ -93,7 +93,7 @@ static int sample(struct search *search, struct candidate *candidate, double exp
 
     do {
         if (stopwatch_yield(&search->watch, err) < 0 ||
-            trial_run(&candidate->trial, repeats, ret_ns, err) < 0)
+            probe_run(&candidate->probe, repeats, ret_ns, err) < 0)
             return -1;
     } while (stopwatch_was_disturbed(&search->watch));
     return 0;
@@ -116,7 +116,7 @@ static int forgive(struct candidate *rival, const struct error *err) {
     if (err->code == ERROR_CANCELLED || err->code == ERROR_DEVICE_LOST)
         return -1;
     log_debug("a tuning candidate failed: %s", err->text);
-    trial_clear(&rival->trial);
+    probe_clear(&rival->probe);
     rival->ns = INFINITY;
     return 0;
 }
@@ -128,7 +128,7 @@ static int compile_rival(void *context, size_t index, struct error *err) {
     if (pthread_equal(pthread_self(), search->thread) && stopwatch_yield(&search->watch, err) < 0)
         return -1;
     if (stage_is_over(search) ||
-        trial_compile(&rival->trial, search->rig, rival->variant, err) == 0)
+        probe_compile(&rival->probe, search->rig, rival->variant, err) == 0)
         return 0;
     return forgive(rival, err);
 }
@@ -166,11 +166,11 @@ static int screen(struct search *search, struct error *err) {
     begin_stage(search);
     for (size_t i = 0; i < search->rival_count && !stage_is_over(search); i++) {
         struct candidate *rival = &search->rivals[i];
-        if (!rival->trial.executable)
+        if (!rival->probe.executable)
             continue;
         if (screen_rival(search, rival, best_ns, err) < 0 && forgive(rival, err) < 0)
             return -1;
-        trial_rest(&rival->trial);
+        probe_rest(&rival->probe);
         best_ns = fmin(best_ns, rival->ns);
     }
 
@@ -179,7 +179,7 @@ static int screen(struct search *search, struct error *err) {
         struct candidate *last = &search->rivals[search->rival_count - 1];
         if (search->rival_count <= FINALISTS && last->ns < PROMISING * search->standard.ns)
             break;
-        trial_clear(&last->trial);
+        probe_clear(&last->probe);
         search->rival_count--;
     }
     return 0;
@@ -224,7 +224,7 @@ static int output_of(struct search *search, struct candidate *candidate, void **
                      struct error *err) {
     if (stopwatch_yield(&search->watch, err) < 0)
         return -1;
-    return trial_output(&candidate->trial, search->rig, ret, err);
+    return probe_output(&candidate->probe, search->rig, ret, err);
 }
 
 static int pick_winner(struct search *search, struct candidate **ret, struct error *err) {
@@ -272,7 +272,7 @@ static int compete(struct search *search, struct candidate **ret, struct error *
     *standard = (struct candidate){.variant = &search->variants.items[0]};
     search->timed = 1;
     /* The first run may include the driver's own compilation, so it is not the one that counts. */
-    if (trial_compile(&standard->trial, search->rig, standard->variant, err) < 0 ||
+    if (probe_compile(&standard->probe, search->rig, standard->variant, err) < 0 ||
         sample(search, standard, INFINITY, &standard->ns, err) < 0 ||
         sample(search, standard, standard->ns, &standard->ns, err) < 0 ||
         enter_rivals(search, err) < 0)
@@ -303,7 +303,7 @@ int search_problem(struct gpu *gpu, const struct plan *plan, const struct proble
         return -1;
     *ret = (struct verdict){
         .variant = *winner->variant,
-        .shader = winner->trial.plan->dispatches.items[0].shader->name,
+        .shader = winner->probe.plan->dispatches.items[0].shader->name,
         .cost_ns = winner->ns,
         .default_cost_ns = search->standard.ns,
         .improved = winner != &search->standard,

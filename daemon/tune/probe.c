@@ -1,4 +1,4 @@
-#include "tune/trial.h"
+#include "tune/probe.h"
 
 #include "tune/data.h"
 
@@ -111,32 +111,32 @@ static int fill_plan(struct plan *plan, const struct rig *rig, const struct vari
     return 0;
 }
 
-int trial_compile(struct trial *trial, const struct rig *rig, const struct variant *variant,
+int probe_compile(struct probe *probe, const struct rig *rig, const struct variant *variant,
                   struct error *err) {
     AUTO(plan) *plan = plan_new();
 
     if (!plan)
         return error_no_memory(err);
     if (fill_plan(plan, rig, variant, err) < 0 ||
-        gpu_executable_new(rig->gpu, plan, rig->buffers, GPU_COMPILE_TRIAL, &trial->executable,
+        gpu_executable_new(rig->gpu, plan, rig->buffers, GPU_COMPILE_TRIAL, &probe->executable,
                            err) < 0)
         return -1;
-    trial->plan = TAKE(plan);
+    probe->plan = TAKE(plan);
     return 0;
 }
 
-int trial_run(struct trial *trial, uint32_t repeats, double *ret_ns, struct error *err) {
+int probe_run(struct probe *probe, uint32_t repeats, double *ret_ns, struct error *err) {
     uint64_t total_ns;
 
-    if (!trial->instance && gpu_instance_new(trial->executable, &trial->instance, err) < 0)
+    if (!probe->instance && gpu_instance_new(probe->executable, &probe->instance, err) < 0)
         return -1;
-    if (gpu_instance_measure(trial->instance, &(struct gpu_job){0}, repeats, &total_ns, err) < 0)
+    if (gpu_instance_measure(probe->instance, &(struct gpu_job){0}, repeats, &total_ns, err) < 0)
         return -1;
     *ret_ns = (double)total_ns / repeats;
     return 0;
 }
 
-int trial_output(struct trial *trial, const struct rig *rig, void **ret, struct error *err) {
+int probe_output(struct probe *probe, const struct rig *rig, void **ret, struct error *err) {
     struct gpu_buffer *output = rig->buffers[0];
     uint8_t poison = rig->problem.kernel->updates_input ? 0 : UINT8_MAX;
     AUTO_FREE void *data = malloc(gpu_buffer_bytes(output) + 1);
@@ -144,19 +144,19 @@ int trial_output(struct trial *trial, const struct rig *rig, void **ret, struct 
 
     if (!data)
         return error_no_memory(err);
-    if (gpu_buffer_fill(output, poison, err) < 0 || trial_run(trial, 1, &ns, err) < 0 ||
+    if (gpu_buffer_fill(output, poison, err) < 0 || probe_run(probe, 1, &ns, err) < 0 ||
         gpu_buffer_read(output, 0, data, gpu_buffer_bytes(output), err) < 0)
         return -1;
     *ret = TAKE(data);
     return 0;
 }
 
-void trial_rest(struct trial *trial) {
-    gpu_instance_free(TAKE(trial->instance));
+void probe_rest(struct probe *probe) {
+    gpu_instance_free(TAKE(probe->instance));
 }
 
-void trial_clear(struct trial *trial) {
-    trial_rest(trial);
-    gpu_executable_free(TAKE(trial->executable));
-    plan_free(TAKE(trial->plan));
+void probe_clear(struct probe *probe) {
+    probe_rest(probe);
+    gpu_executable_free(TAKE(probe->executable));
+    plan_free(TAKE(probe->plan));
 }

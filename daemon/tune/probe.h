@@ -24,19 +24,19 @@ void rig_free(struct rig *rig);
 DEFINE_AUTO(rig)
 
 /* Zeroed, it holds nothing. */
-struct trial {
+struct probe {
     struct plan *plan;
     struct gpu_executable *executable;
     struct gpu_instance *instance; /* made by the first run */
 };
 
-/* Blocks while the pipeline compiles. Threads may compile trials on one rig at once. */
-int trial_compile(struct trial *trial, const struct rig *rig, const struct variant *variant,
+/* Blocks while the pipeline compiles. Threads may compile probes on one rig at once. */
+int probe_compile(struct probe *probe, const struct rig *rig, const struct variant *variant,
                   struct error *err);
 /* The mean GPU time of `repeats` runs, one after the other. */
-int trial_run(struct trial *trial, uint32_t repeats, double *ret_ns, struct error *err);
+int probe_run(struct probe *probe, uint32_t repeats, double *ret_ns, struct error *err);
 /* Runs it on a poisoned output, and gives the output's storage for the caller to free(). */
-int trial_output(struct trial *trial, const struct rig *rig, void **ret, struct error *err);
+int probe_output(struct probe *probe, const struct rig *rig, void **ret, struct error *err);
 /* Frees its scratch memory until the next run. */
-void trial_rest(struct trial *trial);
-void trial_clear(struct trial *trial);
+void probe_rest(struct probe *probe);
+void probe_clear(struct probe *probe);
