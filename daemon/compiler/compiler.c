@@ -131,6 +131,9 @@ static void trace_segment(struct compilation *c, const struct segment_request *r
         hand_on_live_values(c, request, &outputs);
         segment->end = stop == TRACE_QUESTION ? SEGMENT_QUESTION : SEGMENT_CONTROL;
     }
+    /* See keep_across_question(). */
+    if (stop == TRACE_QUESTION && graph->nodes[b->trace->next_node].output_count > 0)
+        hand_on(c, &outputs, graph->nodes[b->trace->next_node].outputs[0], false);
     ARRAY_FOREACH (question, &b->trace->questions)
         put_out(c, &outputs, NO_SYMBOL, *question, false);
 

@@ -6,6 +6,8 @@
 enum {
     /* Known indices are searched for even steps when there are no more than this. */
     STEPPING_INDICES_MAX = 4096,
+    /* A storage is rounded up to whole vectors. */
+    STORAGE_SLACK_BYTES = 64,
 };
 
 struct value *index_value(struct builder *b, struct value *indices) {
@@ -23,11 +25,12 @@ static struct value *from_start(struct builder *b, struct value *indices, int64_
 /* How many positions of `axis` one buffer holds. A table that no buffer holds is read in parts. */
 static int64_t positions_per_part(struct builder *b, const struct value *x, int axis) {
     uint64_t bytes = value_count(x) * dtype_size(x->dtype);
+    uint64_t room = b->caps->max_buffer_range - STORAGE_SLACK_BYTES;
     int64_t size = x->shape.dims[axis];
 
-    if (!x->folded || bytes <= b->caps->max_buffer_range)
+    if (!x->folded || bytes <= room)
         return size;
-    uint64_t fitting = b->caps->max_buffer_range / (bytes / size);
+    uint64_t fitting = room / (bytes / size);
     return fitting > 0 ? (int64_t)fitting : size;
 }
 

@@ -94,6 +94,9 @@ int64_t known_int(struct builder *b, struct value *x);
 struct shape shape_from_ints(struct builder *b, struct ints ints);
 /* What later opsets take as input `index` and earlier ones as the attribute; empty when absent. */
 struct ints ints_input_or_attribute(struct builder *b, size_t index, const char *name);
+/* x, handed on to the next segment rather than computed again there. For one costly value of a
+ * node, before the question that depends on it. */
+struct value *keep_across_question(struct builder *b, struct value *x);
 
 /* Sizes of a tensor as an int64 value, for Shape and Size. What is derived from them is computed in
  * each job rather than stored for each shape. */

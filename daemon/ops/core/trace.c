@@ -91,6 +91,17 @@ const void *known_data(struct builder *b, struct value *x) {
     return data;
 }
 
+/* It travels under the symbol of the node's output, which is free until the node is lowered. */
+struct value *keep_across_question(struct builder *b, struct value *x) {
+    if (!wants_output(b, 0) || b->trace->depth > 0)
+        return x;
+
+    struct value **kept = &b->trace->symbols[b->node->outputs[0]];
+    if (!*kept)
+        *kept = x;
+    return *kept;
+}
+
 /* The answers then stand in for those symbols, for later nodes too. */
 static void fetch_deciding_inputs(struct builder *b) {
     struct value *answers[DECIDING_INPUTS_MAX] = {0};
