@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pytest
 
 from tests.support.daemon import Daemon, start_daemon
+from tests.support.jobs import Runner
 
 # The variables that the tests in C read, and the daemon's settings for them.
 SETTINGS = {"VKINFER_TEST_VALIDATE": "validation", "VKINFER_TEST_FLOOR": "floor_limits"}
@@ -25,3 +26,16 @@ def daemon(daemon_config: str) -> Iterator[Daemon]:
         assert running.stop() == 0, running.log()
         assert "Validation Error" not in running.log()
         assert "SYNC-HAZARD" not in running.log()
+
+
+@pytest.fixture(scope="module")
+def runner(daemon: Daemon) -> Runner:
+    return Runner(daemon.build, daemon.socket)
+
+
+@pytest.fixture(scope="session")
+def floor_runner() -> Iterator[Runner]:
+    """For a daemon held to the least limits and features that vkinfer runs on."""
+    with start_daemon(config="[gpu]\nfloor_limits = yes\n") as running:
+        yield Runner(running.build, running.socket)
+        assert running.stop() == 0, running.log()
