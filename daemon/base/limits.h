@@ -21,6 +21,8 @@
 #define LIMIT_SPARSE_TENSOR_BYTES GIB
 /* Primitives in one plan, after loops and recurrences are unrolled. */
 #define LIMIT_PLAN_VALUES 4000000
+/* Steps of an RNN, GRU or LSTM in one job. */
+#define LIMIT_RECURRENT_STEPS 65536
 /* Host memory for one compilation, constants folded for shapes included. */
 #define LIMIT_COMPILER_BYTES (4 * GIB)
 /* Host memory for reading, folding and packing one weight. */

@@ -1,5 +1,6 @@
 /* Pools over sliding windows. */
 #include "kernels/pool.h"
+#include "ops/core/scatter.h"
 #include "ops/core/window.h"
 
 enum {
@@ -124,10 +125,36 @@ static struct value *lp_pool(struct builder *b) {
     return with_number(b, OP_POW, pool(b, powers, &pooling), 1 / (double)order);
 }
 
+/* For another output_shape, ONNX's reference and ONNX Runtime read the indices differently. */
+static struct value *max_unpool(struct builder *b) {
+    struct value *x = input(b, 0);
+    struct value *wanted = nonempty_input(b, 2);
+    struct shape shape = x->shape;
+
+    expect_rank(b, x, "the input", 3, LIMIT_RANK);
+    expect_shape(b, input(b, 1), "the tensor of indices", shape);
+    struct window window = window_attributes(b, shape.rank - 2, NULL);
+    for (int axis = 0; axis < window.rank; axis++)
+        shape.dims[2 + axis] = (shape.dims[2 + axis] - 1) * window.stride[axis] +
+                               window.size[axis] - window.before[axis] - window.after[axis];
+    struct shape given = wanted ? shape_from_ints(b, known_ints(b, wanted)) : shape;
+    if (!shape_equal(&given, &shape))
+        fail_unsupported(b, "an output_shape other than the default %s is not supported",
+                         SHAPE_TEXT(&shape));
+
+    struct value *zeros = filled(b, x->dtype, shape, 0);
+    struct shape flat = SHAPE(value_count(x));
+    return reshape(b,
+                   scatter(b, reshape(b, zeros, SHAPE(value_count(zeros))),
+                           reshape(b, input(b, 1), flat), reshape(b, x, flat), 0, SCATTER_REPLACE),
+                   shape);
+}
+
 /* clang-format off */
 OP_FAMILY(pooling,
     {"AveragePool", 1, 1, 1, average_pool, .note = "1 to 3 spatial dimensions"},
     {"LpPool", 2, 1, 1, lp_pool, .note = "1 to 3 spatial dimensions"},
     {"MaxPool", 1, 1, 1, max_pool, .note = "1 to 3 spatial dimensions"},
+    {"MaxUnpool", 9, 2, 3, max_unpool, .note = "only the default output_shape"},
 );
 /* clang-format on */

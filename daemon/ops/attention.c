@@ -1,0 +1,236 @@
+/* Attention and its rotary position embedding. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "ops/core/gather.h"
+#include "ops/core/normalise.h"
+#include "ops/core/pad.h"
+#include "ops/core/product.h"
+
+enum {
+    INPUT_QUERY,
+    INPUT_KEY,
+    INPUT_VALUE,
+    INPUT_MASK,
+    INPUT_PAST_KEY,
+    INPUT_PAST_VALUE,
+    INPUT_KEY_COUNTS
+};
+
+enum {
+    OUTPUT_PRESENT_KEY = 1,
+    OUTPUT_PRESENT_VALUE,
+    OUTPUT_SCORES
+};
+
+enum {
+    STAGE_SCALED,
+    STAGE_MASKED,
+    STAGE_CAPPED,
+    STAGE_WEIGHTS,
+    STAGES
+};
+
+/* [batch, heads, sequence, width], from that or from [batch, sequence, heads * width]. */
+static struct value *split_heads(struct builder *b, struct value *x, const char *heads_attribute) {
+    const int64_t *dims = x->shape.dims;
+    int64_t heads = int_attribute(b, heads_attribute, 0);
+
+    expect_rank(b, x, "an input", 3, 4);
+    expect_float(b, x, "an input");
+    if (x->shape.rank == 4)
+        return x;
+    if (heads < 1 || dims[2] % heads != 0)
+        fail_invalid(b, "%s is %" PRId64 ", which does not divide the last axis of %s",
+                     heads_attribute, heads, SHAPE_TEXT(&x->shape));
+    return move_axis(b, reshape(b, x, SHAPE(dims[0], dims[1], heads, dims[2] / heads)), 2, 1);
+}
+
+static struct value *join_heads(struct builder *b, struct value *x, int rank) {
+    const int64_t *dims = x->shape.dims;
+
+    if (rank == 4)
+        return x;
+    return reshape(b, move_axis(b, x, 1, 2), SHAPE(dims[0], dims[2], dims[1] * dims[3]));
+}
+
+/* Heads that share their keys get an axis of their own, along which the keys are broadcast. */
+static struct value *group_heads(struct builder *b, struct value *x, int64_t groups,
+                                 int64_t query_heads) {
+    struct shape shape = shape_with_axis(b, x->shape, 1, groups);
+
+    shape.dims[2] /= groups;
+    return groups == query_heads ? x : reshape(b, x, shape);
+}
+
+static struct value *with_past(struct builder *b, size_t index, size_t past_index, size_t output) {
+    struct value *x = split_heads(b, input(b, index), "kv_num_heads");
+    struct value *past = optional_input(b, past_index);
+
+    if (past) {
+        expect_rank(b, past, "the past", 4, 4);
+        x = concat(b, VALUES(past, x), 2);
+    }
+    if (wants_output(b, output))
+        set_output(b, output, x);
+    return x;
+}
+
+/* From opset 24 on, the keys that a mask does not reach are hidden. */
+static struct value *full_mask(struct builder *b, struct value *mask, int64_t keys) {
+    int64_t before[LIMIT_RANK] = {0};
+    int64_t after[LIMIT_RANK] = {0};
+
+    mask = with_rank(b, mask, 4);
+    if (opset(b) < 24 || mask->shape.dims[3] >= keys)
+        return mask;
+    after[3] = keys - mask->shape.dims[3];
+    return pad(b, mask, before, after, BORDER_CONSTANT,
+               dtype_is_float(mask->dtype) ? number(b, mask->dtype, -INFINITY) : NULL);
+}
+
+/* Which keys each query may see, or NULL for all. `shape` is [batch, heads, queries, keys]. */
+static struct value *visible_keys(struct builder *b, struct shape shape, struct value *mask) {
+    struct value *past = optional_input(b, INPUT_PAST_KEY);
+    struct value *counts = optional_input(b, INPUT_KEY_COUNTS);
+    struct value *key = coordinates(b, shape, 3);
+    struct value *visible = mask && mask->dtype == DTYPE_BOOL ? mask : NULL;
+
+    if (int_attribute(b, "is_causal", 0)) {
+        struct value *query =
+            add(b, coordinates(b, shape, 2), integer(b, DTYPE_I32, past ? past->shape.dims[2] : 0));
+        struct value *earlier = binary(b, OP_LESS_EQUAL, key, query);
+        visible = visible ? binary(b, OP_AND, visible, earlier) : earlier;
+    }
+    if (counts) {
+        expect_shape(b, counts, "nonpad_kv_seqlen", SHAPE(shape.dims[0]));
+        struct value *real =
+            binary(b, OP_LESS, cast(b, key, counts->dtype), along_axis(b, counts, 0, 4));
+        visible = visible ? binary(b, OP_AND, visible, real) : real;
+    }
+    return visible;
+}
+
+static struct value *hide(struct builder *b, struct value *scores, struct value *visible,
+                          struct shape shape) {
+    if (!visible)
+        return scores;
+    return where(b, reshape(b, broadcast(b, visible, shape), scores->shape), scores,
+                 number(b, scores->dtype, -INFINITY));
+}
+
+/* Fills in the stages that follow STAGE_SCALED. */
+static void weigh(struct builder *b, struct value *stages[STAGES], struct shape shape) {
+    struct value *scores = stages[STAGE_SCALED];
+    struct value *mask = optional_input(b, INPUT_MASK);
+    double cap = float_attribute(b, "softcap", 0);
+    enum dtype dtype = scores->dtype;
+
+    mask = mask ? full_mask(b, mask, shape.dims[3]) : NULL;
+    if (mask && mask->dtype != DTYPE_BOOL)
+        scores =
+            add(b, scores, reshape(b, broadcast(b, cast(b, mask, dtype), shape), scores->shape));
+    struct value *visible = visible_keys(b, shape, mask);
+    scores = stages[STAGE_MASKED] = stages[STAGE_CAPPED] = hide(b, scores, visible, shape);
+
+    if (cap > 0) {
+        scores = unary(b, OP_TANH, with_number(b, OP_DIV, scores, cap));
+        stages[STAGE_CAPPED] = with_number(b, OP_MUL, scores, cap);
+        /* The cap has made the hidden keys finite again. */
+        scores = hide(b, stages[STAGE_CAPPED], visible, shape);
+    }
+    /* Softmax works in fp32 at least, so only a higher softmax_precision changes anything. */
+    if (int_attribute(b, "softmax_precision", 0) == DTYPE_F64)
+        scores = cast(b, scores, DTYPE_F64);
+    stages[STAGE_WEIGHTS] = cast(b, softmax(b, scores, scores->shape.rank - 1), dtype);
+}
+
+static struct value *attention(struct builder *b) {
+    struct value *query = split_heads(b, input(b, INPUT_QUERY), "q_num_heads");
+    struct value *key = with_past(b, INPUT_KEY, INPUT_PAST_KEY, OUTPUT_PRESENT_KEY);
+    struct value *value = with_past(b, INPUT_VALUE, INPUT_PAST_VALUE, OUTPUT_PRESENT_VALUE);
+    int64_t shown = int_attribute(b, "qk_matmul_output_mode", 0);
+    int64_t width = query->shape.dims[3];
+    int64_t heads = query->shape.dims[1];
+    int64_t groups = key->shape.dims[1];
+    struct shape shape = query->shape;
+    struct value *stages[STAGES] = {0};
+
+    shape.dims[3] = key->shape.dims[2];
+    if (groups < 1 || heads % groups != 0)
+        fail(b, ERROR_INVALID_ARGUMENT,
+             "%" PRId64 " query heads cannot share %" PRId64 " key heads", heads, groups);
+    if (shown < 0 || shown >= STAGES)
+        fail_invalid(b, "qk_matmul_output_mode is out of range");
+    expect_shape(b, key, "the key, by heads,", SHAPE(shape.dims[0], groups, shape.dims[3], width));
+    expect_shape(b, value, "the value, by heads,",
+                 SHAPE(shape.dims[0], groups, shape.dims[3], value->shape.dims[3]));
+
+    struct value *scores = matmul(b, group_heads(b, query, groups, heads),
+                                  group_heads(b, move_axis(b, key, 3, 2), groups, heads));
+    stages[STAGE_SCALED] =
+        with_number(b, OP_MUL, scores, float_attribute(b, "scale", 1 / sqrt((double)width)));
+    weigh(b, stages, shape);
+    if (wants_output(b, OUTPUT_SCORES))
+        set_output(b, OUTPUT_SCORES, reshape(b, stages[shown], shape));
+
+    shape.dims[3] = value->shape.dims[3];
+    value = group_heads(b, cast(b, value, query->dtype), groups, heads);
+    return join_heads(b, reshape(b, matmul(b, stages[STAGE_WEIGHTS], value), shape),
+                      input(b, INPUT_QUERY)->shape.rank);
+}
+
+/* A cache's entries for each position, as [batch, 1, sequence, pairs]. */
+static struct value *rotations(struct builder *b, size_t index, int64_t pairs) {
+    struct value *cache = input(b, index);
+    struct value *positions = optional_input(b, 3);
+
+    if (positions) {
+        expect_rank(b, cache, "a cache that is read at position_ids", 2, 2);
+        cache = gather(b, cache, positions, 0);
+    }
+    expect_shape(b, cache, "a cache", SHAPE(cache->shape.dims[0], cache->shape.dims[1], pairs));
+    return unsqueeze(b, cache, 1);
+}
+
+/* The two members of each pair get an axis, so that swapping them is a view. */
+static struct value *rotate_pairs(struct builder *b, struct value *x) {
+    static const float signs[] = {-1, 1};
+    int64_t pairs = x->shape.dims[3] / 2;
+    int axis = int_attribute(b, "interleaved", 0) ? 4 : 3;
+    struct shape shape = x->shape;
+
+    shape.dims[3] = pairs;
+    shape = shape_with_axis(b, shape, axis, 2);
+    struct value *members = reshape(b, x, shape);
+    struct value *sign = along_axis(b, literal(b, DTYPE_F32, SHAPE(2), signs), axis, shape.rank);
+    struct value *cosine = broadcast(b, unsqueeze(b, rotations(b, 1, pairs), axis), shape);
+    struct value *sine = broadcast(b, unsqueeze(b, rotations(b, 2, pairs), axis), shape);
+    struct value *swapped =
+        multiply(b, strided_slice(b, members, axis, 1, -1, 2), cast(b, sign, x->dtype));
+
+    return reshape(b, add(b, multiply(b, members, cosine), multiply(b, swapped, sine)), x->shape);
+}
+
+static struct value *rotary_embedding(struct builder *b) {
+    struct value *x = split_heads(b, input(b, 0), "num_heads");
+    int64_t width = x->shape.dims[3];
+    int64_t turned = int_attribute(b, "rotary_embedding_dim", 0);
+
+    turned = turned == 0 ? width : turned;
+    if (turned < 0 || turned > width || turned % 2 != 0)
+        fail_invalid(b, "cannot rotate %" PRId64 " of a head's %" PRId64 " elements in pairs",
+                     turned, width);
+    x = concat(
+        b,
+        VALUES(rotate_pairs(b, slice(b, x, 3, 0, turned)), slice(b, x, 3, turned, width - turned)),
+        3);
+    return join_heads(b, x, input(b, 0)->shape.rank);
+}
+
+/* clang-format off */
+OP_FAMILY(attention,
+    {"Attention", 23, 3, 7, attention},
+    {"RotaryEmbedding", 23, 3, 4, rotary_embedding},
+);
+/* clang-format on */

@@ -1,0 +1,101 @@
+/* The float kernels are much faster than the integer one, and just as exact on these operands: a
+ * half holds any difference of two 8-bit numbers, and fp32 any sum up to 2^24. So the depth is cut
+ * into parts whose sums cannot pass that, and the parts are added as int32. The cast to int32 also
+ * keeps each sum from being stored as a half. */
+#include "ops/core/integer_product.h"
+
+#include <float.h>
+
+#include "ops/core/product.h"
+
+enum {
+    /* A part's length, so that its loads stay aligned. */
+    PART_MULTIPLE = 8,
+    /* With more parts than this the integer kernel does the work. */
+    PARTS_MAX = 64,
+};
+
+/* Along `axes` of the two operands, which have `length`, every step adds `terms` products. */
+struct depth {
+    int axes[2];
+    int64_t length, terms;
+    const struct window *window; /* NULL for a matmul */
+    int64_t groups;
+};
+
+static int64_t largest_magnitude(struct builder *b, struct quantised x) {
+    int64_t lowest = x.elements->dtype == DTYPE_I8 ? INT8_MIN : 0;
+    int64_t largest = 1;
+
+    if (!x.zero_point->folded)
+        return UINT8_MAX;
+    struct ints zeros = known_ints(b, x.zero_point);
+    for (size_t i = 0; i < zeros.count; i++)
+        largest = MAX(largest, MAX(zeros.items[i] - lowest, lowest + UINT8_MAX - zeros.items[i]));
+    return largest;
+}
+
+/* 0 when floats will not do. */
+static int64_t part_length(const struct depth *depth, int64_t largest_term) {
+    int64_t longest = (INT64_C(1) << FLT_MANT_DIG) / largest_term / MAX(depth->terms, 1);
+
+    if (depth->length <= longest)
+        return depth->length;
+    longest -= longest % PART_MULTIPLE;
+    if (depth->groups > 1 || depth->length > longest * PARTS_MAX)
+        return 0;
+    return (int64_t)round_up(ceil_div(depth->length, ceil_div(depth->length, longest)),
+                             PART_MULTIPLE);
+}
+
+static struct value *centre(struct builder *b, struct quantised x, enum dtype dtype) {
+    return subtract(b, cast(b, x.elements, dtype), cast(b, x.zero_point, dtype));
+}
+
+static struct value *product(struct builder *b, struct value *left, struct value *right,
+                             const struct depth *depth) {
+    struct value *sums = depth->window ? convolve(b, left, right, depth->window, depth->groups)
+                                       : matmul(b, left, right);
+
+    return cast(b, sums, DTYPE_I32);
+}
+
+static struct value *exact_product(struct builder *b, struct quantised left, struct quantised right,
+                                   const struct depth *depth) {
+    int64_t length = part_length(depth, largest_magnitude(b, left) * largest_magnitude(b, right));
+    struct value *x = centre(b, left, length > 0 ? DTYPE_F32 : DTYPE_I32);
+    struct value *y = centre(b, right, x->dtype);
+    struct value *total = integer(b, DTYPE_I32, 0);
+
+    /* Operands that do not match get their error from the product. */
+    if (length == 0 || length == depth->length || x->shape.dims[depth->axes[0]] != depth->length)
+        return product(b, x, y, depth);
+    for (int64_t start = 0; start < depth->length; start += length) {
+        int64_t count = MIN(length, depth->length - start);
+        total = add(b, total,
+                    product(b, slice(b, x, depth->axes[0], start, count),
+                            slice(b, y, depth->axes[1], start, count), depth));
+    }
+    return total;
+}
+
+struct value *integer_matmul(struct builder *b, struct quantised left, struct quantised right) {
+    expect_rank(b, left.elements, "the left operand", 1, LIMIT_RANK);
+    expect_rank(b, right.elements, "the right operand", 1, LIMIT_RANK);
+    struct depth depth = {
+        .axes = {left.elements->shape.rank - 1, MAX(right.elements->shape.rank - 2, 0)},
+        .terms = 1,
+    };
+
+    depth.length = right.elements->shape.dims[depth.axes[1]];
+    return exact_product(b, left, right, &depth);
+}
+
+struct value *integer_convolve(struct builder *b, struct quantised x, struct quantised weights,
+                               const struct window *window, int64_t groups) {
+    const struct shape *shape = &weights.elements->shape;
+    struct depth depth = {
+        {1, 1}, shape->dims[1], shape_span(shape, 2, shape->rank), window, groups};
+
+    return exact_product(b, x, weights, &depth);
+}

@@ -1,0 +1,14 @@
+/* Exact int32 products of 8-bit tensors, each less its zero point. */
+#pragma once
+
+#include "ops/core/window.h"
+
+struct quantised {
+    struct value *elements;
+    struct value *zero_point; /* of the same type; it broadcasts to the elements */
+};
+
+/* As matmul() and convolve(). */
+struct value *integer_matmul(struct builder *b, struct quantised left, struct quantised right);
+struct value *integer_convolve(struct builder *b, struct quantised x, struct quantised weights,
+                               const struct window *window, int64_t groups);
