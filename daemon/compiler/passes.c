@@ -4,6 +4,7 @@ static const struct pass {
     const char *name;
     rewrite_function *rewrite;
 } passes[] = {
+    {"fuse-norms", fuse_norms},
     {"sink-views", sink_views},
     {"fold-scale", fold_scale},
 };

@@ -13,6 +13,13 @@ struct value *before_widening(struct value *x) {
     return widened ? x->inputs[0] : x;
 }
 
+struct value *before_float_casts(struct value *x) {
+    while (value_is_op(x, OP_CAST) &&
+           (x->inputs[0]->dtype == DTYPE_F16 || x->inputs[0]->dtype == DTYPE_F32))
+        x = x->inputs[0];
+    return x;
+}
+
 static struct value *reduce_nothing(struct builder *b, uint32_t reduction, enum dtype dtype,
                                     struct shape shape) {
     uint64_t element = 0;
@@ -52,14 +59,15 @@ static bool take_centre(struct value *x, const struct shape *results, struct val
 
 /* Moves the last steps of input 0 into the kernel, where it has a term for them. */
 static uint32_t take_term(const struct shape *results, struct value *inputs[2]) {
-    struct value *x = inputs[0];
+    struct value *x = before_float_casts(inputs[0]);
 
     if (value_is_op(x, OP_EXP) && take_centre(x->inputs[0], results, inputs))
         return TERM_SHIFTED_EXP;
     if (!value_is_op(x, OP_MUL) || x->inputs[0] != x->inputs[1])
         return TERM_PLAIN;
     inputs[0] = x->inputs[0];
-    return take_centre(inputs[0], results, inputs) ? TERM_SQUARED_DEVIATION : TERM_SQUARE;
+    return take_centre(before_widening(inputs[0]), results, inputs) ? TERM_SQUARED_DEVIATION
+                                                                    : TERM_SQUARE;
 }
 
 struct value *reduce(struct builder *b, uint32_t reduction, struct value *x, uint32_t axes) {

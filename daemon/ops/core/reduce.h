@@ -26,3 +26,5 @@ struct value *drop_axes(struct builder *b, struct value *x, uint32_t axes);
 struct value *widen_halves(struct builder *b, struct value *x);
 /* Undoes widen_halves(), for a kernel that reads either. */
 struct value *before_widening(struct value *x);
+/* For halves or floats: the value before any casts between the two, which may be more exact. */
+struct value *before_float_casts(struct value *x);
