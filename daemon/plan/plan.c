@@ -1,5 +1,21 @@
 #include "plan/plan.h"
 
+#include <stdio.h>
+
+const char *variant_format(const struct variant *variant, char text[VARIANT_TEXT_MAX]) {
+    int knobs = VARIANT_KNOBS;
+    int length = snprintf(text, VARIANT_TEXT_MAX, "algorithm %u, %u threads", variant->algorithm,
+                          variant->workgroup[0] * variant->workgroup[1] * variant->workgroup[2]);
+
+    while (knobs > 0 && variant->knobs[knobs - 1] == 0)
+        knobs--;
+    for (int i = 0; i < knobs; i++)
+        length += snprintf(text + length, VARIANT_TEXT_MAX - length, "%s %u",
+                           i == 0 ? ", knobs" : "", variant->knobs[i]);
+    snprintf(text + length, VARIANT_TEXT_MAX - length, "%s", variant->baked ? ", baked" : "");
+    return text;
+}
+
 struct plan *plan_new(void) {
     AUTO(arena) *memory = arena_new(LIMIT_COMPILER_BYTES);
     struct plan *plan = memory ? ARENA_NEW(memory, struct plan, 1) : NULL;

@@ -80,6 +80,13 @@ struct variant {
     uint32_t baked; /* 1: sizes and strides are compiled in, so the pipeline serves one shape */
 };
 
+/* "algorithm 1, 128 threads, knobs 64 64 32, baked", valid to the end of the enclosing block. */
+#define VARIANT_TEXT(variant) variant_format(variant, (char[VARIANT_TEXT_MAX]){0})
+enum {
+    VARIANT_TEXT_MAX = 160
+};
+const char *variant_format(const struct variant *variant, char text[VARIANT_TEXT_MAX]);
+
 /* All pipelines share one layout: bindings 0 to SLOTS - 1 are storage buffers, and binding SLOTS is
  * a uniform buffer, PARAMETER_BLOCK_BYTES long, at `parameters` in the plan's literals. */
 struct dispatch {

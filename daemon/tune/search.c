@@ -159,10 +159,20 @@ static int compare_times(const void *left, const void *right) {
     return (a->ns > b->ns) - (a->ns < b->ns);
 }
 
+static void log_candidate(const struct search *search, const struct candidate *candidate) {
+    struct tuning_key key;
+
+    kernel_tuning_key(&search->rig->problem, &key);
+    log_debug("timed %s %ux%ux%u %s | %s | %.2f us", key.family, key.global_size[0],
+              key.global_size[1], key.global_size[2], key.detail, VARIANT_TEXT(candidate->variant),
+              candidate->ns / NS_PER_US);
+}
+
 /* Leaves only the finalists, the fastest first. */
 static int screen(struct search *search, struct error *err) {
     double best_ns = search->standard.ns;
 
+    log_candidate(search, &search->standard);
     begin_stage(search);
     for (size_t i = 0; i < search->rival_count && !stage_is_over(search); i++) {
         struct candidate *rival = &search->rivals[i];
@@ -171,6 +181,7 @@ static int screen(struct search *search, struct error *err) {
         if (screen_rival(search, rival, best_ns, err) < 0 && forgive(rival, err) < 0)
             return -1;
         probe_rest(&rival->probe);
+        log_candidate(search, rival);
         best_ns = fmin(best_ns, rival->ns);
     }
 

@@ -3,7 +3,7 @@
 /* Rows do not end at a multiple of LANES. */
 layout(constant_id = CONSTANT_RAGGED) const bool RAGGED = false;
 
-layout(constant_id = CONSTANT_AXES) const uint AXES = FRAME_AXES;
+layout(constant_id = CONSTANT_AXES) const uint UNROLLED_AXES = FRAME_AXES;
 
 /* LANES neighbouring columns of one row. */
 struct item {
@@ -24,10 +24,10 @@ void seek(out item it, uint row, uint column) {
     it.column = column;
     UNROLL(slot, SLOTS)
         it.at[slot] = AT(frame.offsets, slot) + column * column_stride(slot);
-    [[unroll]] for (uint axis = 1; axis < AXES; axis++) {
+    [[unroll]] for (uint axis = 1; axis < UNROLLED_AXES; axis++) {
         if (axis < frame.rank) {
             uint coordinate = row;
-            if (axis + 1 < min(frame.rank, AXES)) {
+            if (axis + 1 < min(frame.rank, UNROLLED_AXES)) {
                 row /= AT(frame.dims, axis);
                 coordinate -= row * AT(frame.dims, axis);
             }

@@ -2,7 +2,6 @@
 
 #include <criterion/criterion.h>
 #include <math.h>
-#include <stdio.h>
 
 #include "kernels/scalar.h"
 #include "tests/support/device.h"
@@ -185,16 +184,10 @@ void expect_every_variant(const struct trial *trial, const struct kernel *family
 
     varied.choices = &forced.choices;
     for (size_t i = 0; i < variants.count; i++) {
-        const uint32_t *knobs = variants.items[i].knobs;
-        char what[160];
         if (is_sampled_out(&variants, i))
             continue;
         forced.variant = variants.items[i];
-        snprintf(what, sizeof what, "%s algorithm %u, %u threads, knobs %u %u %u %u %u %u %u %u%s",
-                 family->name, forced.variant.algorithm, forced.variant.workgroup[0], knobs[0],
-                 knobs[1], knobs[2], knobs[3], knobs[4], knobs[5], knobs[6], knobs[7],
-                 forced.variant.baked ? ", baked" : "");
-        expect_result_of(&varied, what, expected, count, tolerance);
+        expect_result_of(&varied, VARIANT_TEXT(&forced.variant), expected, count, tolerance);
     }
 }
 
