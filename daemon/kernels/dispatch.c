@@ -86,7 +86,7 @@ static int specialise(struct plan *plan, const struct launch *launch, const uint
     constants[CONSTANT_BAKED] = launch->variant->baked;
     constants[CONSTANT_LANES] = launch->lanes;
     constants[CONSTANT_RAGGED] = launch->frame.dims[0][0] % launch->lanes != 0;
-    constants[CONSTANT_AXES] = launch->frame.rank > 4 ? FRAME_AXES : launch->frame.rank > 2 ? 4 : 2;
+    constants[CONSTANT_RANK] = launch->frame.rank > 4 ? FRAME_AXES : launch->frame.rank > 2 ? 4 : 2;
     constants[CONSTANT_STEP_COUNT] = program->step_count;
     constants[CONSTANT_OPERAND_COUNT] = program->operand_count;
     for (uint32_t slot = 0; slot < SLOTS; slot++)

@@ -68,8 +68,12 @@ static int describe_plan(struct call *call, Vkip__PlanResult *result, struct err
     result->dispatches = call_messages(call, &vkip__dispatch__descriptor, plan->dispatches.count);
     if (!result->dispatches)
         return error_no_memory(err);
-    for (size_t i = 0; i < plan->dispatches.count; i++)
-        describe_dispatch(&plan->dispatches.items[i], result->dispatches[i]);
+    for (size_t i = 0; i < plan->dispatches.count; i++) {
+        const struct dispatch *dispatch = &plan->dispatches.items[i];
+        describe_dispatch(dispatch, result->dispatches[i]);
+        result->dispatches[i]->variant =
+            arena_strdup(call->memory, VARIANT_TEXT(&dispatch->variant));
+    }
 
     uint64_t weight_bytes = 0;
     ARRAY_FOREACH (weight, &plan->weights)

@@ -3,7 +3,7 @@
 /* Rows do not end at a multiple of LANES. */
 layout(constant_id = CONSTANT_RAGGED) const bool RAGGED = false;
 
-layout(constant_id = CONSTANT_AXES) const uint UNROLLED_AXES = FRAME_AXES;
+layout(constant_id = CONSTANT_RANK) const uint UNROLLED_AXES = FRAME_AXES;
 
 /* LANES neighbouring columns of one row. */
 struct item {

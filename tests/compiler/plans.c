@@ -151,7 +151,8 @@ Test(plans, squares_stay_wide_under_fp16) {
     AUTO(onnx_builder) *b = start();
     add_conv(b, "x", "a", 8, 8, 3);
     onnx_node(b, "Mul", "a,a", "squares");
-    onnx_node(b, "GlobalAveragePool", "squares", "y");
+    onnx_node(b, "AveragePool", "squares", "y");
+    ONNX_INTS(b, "kernel_shape", 2, 2);
     AUTO(plan) *plan = fp16_plan(b, SHAPE(1, 8, 8, 8));
 
     cr_expect_eq(plan->dispatches.items[1].problem.output.dtype, DTYPE_F32);
