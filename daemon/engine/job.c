@@ -260,9 +260,10 @@ int job_add_output(struct job *job, const struct output_spec *spec, struct error
     struct job_output *output = &job->outputs[job->output_count++];
     *output = (struct job_output){.spec = *spec, .index = index};
     output->spec.name = name;
-    if (spec->buffer)
-        output->spec.capacity =
-            MIN(spec->capacity, host_buffer_ref(spec->buffer)->bytes - spec->offset);
+    if (spec->buffer) {
+        host_buffer_ref(spec->buffer);
+        output->spec.capacity = MIN(spec->capacity, spec->buffer->bytes - spec->offset);
+    }
     return 0;
 }
 

@@ -48,8 +48,7 @@ static int describe_device(struct call *call, const struct gpu_device *device,
         arena_printf(call->memory, "%" PRIu32 ".%" PRIu32, device->api_major, device->api_minor);
     SET_FIELD(message, memory_bytes, device->memory_bytes);
     SET_FIELD(message, active,
-              strcmp(device->uuid, active->uuid) == 0 &&
-                  strcmp(device->identity, active->identity) == 0);
+              device->index == active->index && strcmp(device->uuid, active->uuid) == 0);
     if (!message->vulkan_version || (message->active && list_features(call, message) < 0))
         return error_no_memory(err);
     return 0;

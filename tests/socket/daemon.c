@@ -95,7 +95,11 @@ pid_t daemon_launch(const struct launch *launch) {
 
 void wait_a_little(const char *what) {
     static int pauses;
+    siginfo_t ended = {0};
 
+    if (current > 0 && waitid(P_PID, (id_t)current, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+        ended.si_pid != 0)
+        cr_assert_fail("the daemon ended with %d\n%s", ended.si_status, daemon_log());
     if (++pauses > PAUSES_MAX)
         cr_assert_fail("gave up waiting for %s\n%s", what, daemon_log());
     nanosleep(&(struct timespec){.tv_nsec = PAUSE_MS * NS_PER_MS}, NULL);
@@ -104,10 +108,10 @@ void wait_a_little(const char *what) {
 int daemon_wait(pid_t pid) {
     int status;
 
-    while (waitpid(pid, &status, WNOHANG) != pid)
-        wait_a_little("a daemon to exit");
     if (pid == current)
         current = 0;
+    while (waitpid(pid, &status, WNOHANG) != pid)
+        wait_a_little("a daemon to exit");
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
