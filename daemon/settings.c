@@ -89,6 +89,7 @@ static const struct key keys[] = {
     {"limits", "connections", TYPE_NUMBER, FIELD(limits.connections), 1, MANY},
     {"limits", "requests", TYPE_NUMBER, FIELD(limits.requests), 1, MANY},
     {"limits", "handles", TYPE_NUMBER, FIELD(limits.handles), 1, MANY},
+    {"limits", "device_bytes", TYPE_BYTES, FIELD(engine.gpu.memory_bytes)},
     {"limits", "model_bytes", TYPE_BYTES, FIELD(engine.model_bytes)},
     {"limits", "buffer_bytes", TYPE_BYTES, FIELD(engine.buffer_bytes)},
     {"limits", "result_bytes", TYPE_BYTES, FIELD(engine.result_bytes)},

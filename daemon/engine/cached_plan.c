@@ -119,6 +119,20 @@ int cached_plan_build(struct cached_plan *plan, struct error *err) {
     return 0;
 }
 
+int cached_plan_rebuild(const struct cached_plan *old, struct cached_plan **ret,
+                        struct error *err) {
+    AUTO(cached_plan) *plan = NULL;
+
+    if (cached_plan_new(old->engine, &old->request, &plan, err) < 0 ||
+        cached_plan_build(plan, err) < 0)
+        return -1;
+    plan->hot_jobs = old->hot_jobs;
+    plan->runs = old->runs;
+    plan->expected_ns = old->expected_ns;
+    *ret = TAKE(plan);
+    return 0;
+}
+
 static void slot_free(struct slot *slot) {
     gpu_instance_free(slot->instance);
     for (size_t i = 0; slot->discards && i < slot->owner->plan->outputs.count; i++)

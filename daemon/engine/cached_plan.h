@@ -66,6 +66,9 @@ int cached_plan_new(struct engine *engine, const struct plan_request *request,
 /* Compiles the plan and its pipelines, and uploads its weights. Blocks. */
 int cached_plan_build(struct cached_plan *plan, struct error *err);
 
+/* A plan for the same request, built with today's tuned choices. It is not cached. Blocks. */
+int cached_plan_rebuild(const struct cached_plan *old, struct cached_plan **ret, struct error *err);
+
 struct cached_plan *cached_plan_ref(struct cached_plan *plan);
 /* Drops a reference. The last one leaves the work to a worker, so this never blocks. */
 void cached_plan_free(struct cached_plan *plan);

@@ -178,19 +178,8 @@ int plan_cache_get(struct plan_cache *cache, const struct plan_request *request,
     return 0;
 }
 
-int plan_cache_renew(struct plan_cache *cache, struct cached_plan *old, struct cached_plan **ret,
-                     struct error *err) {
-    AUTO(cached_plan) *plan = NULL;
+void plan_cache_replace(struct plan_cache *cache, struct cached_plan *plan) {
     struct cached_plan *removed = NULL;
-
-    if (cached_plan_new(cache->engine, &old->request, &plan, err) < 0 ||
-        cached_plan_build(plan, err) < 0)
-        return -1;
-    plan->state = PLAN_READY;
-    plan->hot_jobs = old->hot_jobs;
-    plan->runs = old->runs;
-    plan->expected_ns = old->expected_ns;
-    plan->tuning_tried = old->tuning_tried;
 
     /* Whatever stands there now was made with older choices. If nothing does, the plan was evicted
      * or its model unloaded, and it must not come back. */
@@ -198,13 +187,12 @@ int plan_cache_renew(struct plan_cache *cache, struct cached_plan *old, struct c
     struct cached_plan *current = look_up(cache, &plan->key);
     if (current) {
         remove_plan(cache, current, &removed);
+        plan->state = PLAN_READY;
         insert(cache, plan);
         cache->stats.renewals++;
         cache->generation++;
     }
     unlock_and_free(cache, removed);
-    *ret = TAKE(plan);
-    return 0;
 }
 
 void plan_cache_trim(struct plan_cache *cache) {

@@ -19,9 +19,8 @@ uint64_t plan_cache_generation(const struct plan_cache *cache);
 /* Builds the plan if need be, or waits for the thread that is building it. Blocks. */
 int plan_cache_get(struct plan_cache *cache, const struct plan_request *request,
                    struct cached_plan **ret, struct error *err);
-/* Builds `old` again with today's tuned choices, and caches the result in its place. Blocks. */
-int plan_cache_renew(struct plan_cache *cache, struct cached_plan *old, struct cached_plan **ret,
-                     struct error *err);
+/* Caches a rebuilt plan in the place of the one with its key, if there still is one. Blocks. */
+void plan_cache_replace(struct plan_cache *cache, struct cached_plan *plan);
 
 /* These three block while they free. The first evicts down to the limits. */
 void plan_cache_trim(struct plan_cache *cache);

@@ -15,18 +15,20 @@
 /* A requested search waits this long for the GPU, then measures beside the jobs. */
 #define PATIENCE_NS (50 * NS_PER_MS)
 #define IDLE_POLL_NS (5 * NS_PER_MS)
+#define TIMING_NOISE_NS (5 * NS_PER_US)
 
 enum {
     /* A tuned variant can bring new problems with it, such as the sum after a split. */
     ROUNDS_MAX = 3,
     RETAKES_MAX = 2,
+    SLOWER_BY_ONE_IN = 20,
     BACKGROUND_NICENESS = 10,
 };
 
 struct search {
     struct engine *engine;
-    const struct cached_plan *plan;
-    const struct job *job; /* NULL in the background */
+    const struct cached_plan *plan; /* in the background */
+    const struct job *job;          /* on request */
     const struct tuning_request *request;
     uint64_t activity; /* as of the last go-ahead */
     unsigned retakes;
@@ -105,7 +107,7 @@ static bool could_be_better(const struct cached_plan *plan, bool searched) {
     return searched;
 }
 
-/* Returns the plan that has taken the place of `first`, which may be itself. */
+/* Returns `first` as it is compiled after the search, which may be itself. */
 static int improve(struct search *search, struct cached_plan *first, struct cached_plan **ret,
                    struct error *err) {
     struct engine *engine = search->engine;
@@ -116,19 +118,32 @@ static int improve(struct search *search, struct cached_plan *first, struct cach
         struct tune_progress outcome = {0};
         struct cached_plan *renewed;
 
-        search->plan = plan;
         if (tuner_has_work(engine->tuner, plan->plan, options.effort) &&
             tuner_search(engine->tuner, plan->plan, &options, &outcome, err) < 0)
             return -1;
         search->searched += outcome.done;
         if (!could_be_better(plan, outcome.done > 0 || round == 0))
             break;
-        if (plan_cache_renew(engine->plans, plan, &renewed, err) < 0)
+        if (cached_plan_rebuild(plan, &renewed, err) < 0)
             return -1;
         cached_plan_free(plan);
         plan = renewed;
     }
     *ret = TAKE(plan);
+    return 0;
+}
+
+static int time_plans(struct search *search, const struct cached_plan *before,
+                      const struct cached_plan *after, uint64_t times[2], struct error *err) {
+    struct gpu_executable *executables[] = {before->executable, after->executable};
+    struct tune_options options = options_of(search);
+    size_t count = before == after ? 1 : 2;
+
+    times[0] = times[1] = 0;
+    if (after->plan->dispatches.count > 0 &&
+        tuner_time_plans(search->engine->tuner, executables, count, &options, times, err) < 0)
+        return -1;
+    times[1] = times[count - 1];
     return 0;
 }
 
@@ -145,23 +160,40 @@ static uint64_t heat(const struct cached_plan *plan, const void *context) {
     return saturating_mul(plan->runs, plan->expected_ns + 1);
 }
 
+/* Each winner was measured alone, with warm caches, so together they may still lose. */
+static int replace_if_better(struct search *search, struct cached_plan *plan, struct error *err) {
+    AUTO(cached_plan) *tuned = NULL;
+    uint64_t times[2];
+
+    if (improve(search, plan, &tuned, err) < 0)
+        return -1;
+    if (tuned == plan)
+        return 0;
+    if (time_plans(search, plan, tuned, times, err) < 0)
+        return -1;
+
+    bool slower = times[1] > times[0] + times[0] / SLOWER_BY_ONE_IN + TIMING_NOISE_NS;
+    log_info("tuned %zu kernels of '%s': from %.1f to %.1f us%s", search->searched,
+             plan->request.loaded->label, (double)times[0] / NS_PER_US,
+             (double)times[1] / NS_PER_US, slower ? ", so the old plan stays" : "");
+    tuned->tuning_tried = true;
+    if (!slower)
+        plan_cache_replace(search->engine->plans, tuned);
+    return 0;
+}
+
 static void tune_hot_plan(struct engine *engine, struct cached_plan *plan) {
     struct search search = {engine, plan};
-    AUTO(cached_plan) *tuned = NULL;
     struct error err;
 
     if (!proceed(&search))
         return;
-    if (improve(&search, plan, &tuned, &err) < 0) {
+    if (replace_if_better(&search, plan, &err) < 0) {
         if (err.code == ERROR_CANCELLED)
             return;
         log_warning("cannot tune '%s': %s", plan->request.loaded->label, err.text);
     }
     plan->tuning_tried = true;
-    if (tuned)
-        tuned->tuning_tried = true;
-    if (search.searched > 0)
-        log_info("tuned %zu kernels of '%s'", search.searched, plan->request.loaded->label);
 }
 
 static void tune_hot_plans(struct task *task) {
@@ -194,6 +226,16 @@ void tuning_step(struct engine *engine) {
     engine_offload(engine, LANE_TUNING, &engine->tuning.task);
 }
 
+/* A requested search is always applied, so that it gives the plan that a restart would. */
+static int improve_and_replace(struct search *search, struct cached_plan *plan,
+                               struct cached_plan **ret, struct error *err) {
+    if (improve(search, plan, ret, err) < 0)
+        return -1;
+    if (*ret != plan)
+        plan_cache_replace(search->engine->plans, *ret);
+    return 0;
+}
+
 static uint64_t later_segment_with_work(const struct cached_plan *plan, const void *context) {
     const struct search *search = context;
     const struct model_handle *handle = search->job->handle;
@@ -214,7 +256,7 @@ static int improve_later_segments(struct search *search, struct error *err) {
 
         if (!plan)
             return 0;
-        if (improve(search, plan, &tuned, err) < 0)
+        if (improve_and_replace(search, plan, &tuned, err) < 0)
             return -1;
         if (search->searched == searched)
             return 0;
@@ -222,25 +264,18 @@ static int improve_later_segments(struct search *search, struct error *err) {
 }
 
 static int search_for_job(struct search *search, struct tuning_result *ret, struct error *err) {
-    struct engine *engine = search->engine;
     struct plan_request request = job_plan_request(search->job);
-    struct tune_options options = options_of(search);
     AUTO(cached_plan) *before = NULL;
     AUTO(cached_plan) *after = NULL;
-    uint64_t times[2] = {0};
+    uint64_t times[2];
 
-    if (plan_cache_get(engine->plans, &request, &before, err) < 0 ||
-        improve(search, before, &after, err) < 0 ||
-        (after->end != SEGMENT_FINISHED && improve_later_segments(search, err) < 0))
+    if (plan_cache_get(search->engine->plans, &request, &before, err) < 0 ||
+        improve_and_replace(search, before, &after, err) < 0 ||
+        (after->end != SEGMENT_FINISHED && improve_later_segments(search, err) < 0) ||
+        time_plans(search, before, after, times, err) < 0)
         return -1;
-
-    struct gpu_executable *executables[] = {before->executable, after->executable};
-    size_t count = before == after ? 1 : 2;
-    if (after->plan->dispatches.count > 0 &&
-        tuner_time_plans(engine->tuner, executables, count, &options, times, err) < 0)
-        return -1;
-    *ret = (struct tuning_result){after->plan->dispatches.count, search->searched, times[0],
-                                  times[count - 1]};
+    *ret =
+        (struct tuning_result){after->plan->dispatches.count, search->searched, times[0], times[1]};
     return 0;
 }
 

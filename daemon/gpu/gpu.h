@@ -27,6 +27,7 @@ struct gpu_config {
     uint32_t idle_pipelines;       /* that stay cached while no plan uses them; 1,024 */
     uint32_t submission_us;        /* estimated GPU time at which a plan is split; 4,000 */
     uint32_t short_plan;           /* dispatches up to which a job is one command buffer; 256 */
+    uint64_t memory_bytes;         /* that the pools may take from one heap; all of it */
     uint64_t cached_bytes;         /* of empty memory blocks kept for reuse; 256 MiB */
     uint64_t staging_bytes;        /* that one upload or download holds; 8 MiB */
     uint64_t pipeline_cache_bytes; /* of the file; 256 MiB */

@@ -133,6 +133,14 @@ static void block_destroy(struct gpu *gpu, struct block *block) {
     free(block);
 }
 
+static bool has_room(struct memory_pools *pools, uint32_t heap, uint64_t bytes) {
+    LOCK_GUARD(&pools->lock);
+    uint64_t limit = pools->gpu->config.memory_bytes;
+
+    return bytes <= pools->properties.memoryHeaps[heap].size &&
+           (limit == 0 || range_fits(pools->heap_bytes[heap], bytes, limit));
+}
+
 static VkResult block_create(struct memory_pools *pools, enum gpu_memory kind, uint64_t bytes,
                              struct block **ret) {
     VkDevice device = pools->gpu->device;
@@ -146,7 +154,7 @@ static VkResult block_create(struct memory_pools *pools, enum gpu_memory kind, u
 
     if (!block || !span)
         return VK_ERROR_OUT_OF_HOST_MEMORY;
-    if (bytes > pools->properties.memoryHeaps[heap_of(pools, &pools->pools[kind])].size)
+    if (!has_room(pools, heap_of(pools, &pools->pools[kind]), bytes))
         return VK_ERROR_OUT_OF_DEVICE_MEMORY;
     VkResult result = vkAllocateMemory(device, &info, NULL, &block->memory);
     if (result != VK_SUCCESS)

@@ -251,6 +251,32 @@ Test(jobs, plans_are_bounded_in_bytes) {
     daemon_stop();
 }
 
+/* Each plan's staging memory takes about 3 MiB. */
+Test(jobs, plans_are_evicted_when_device_memory_runs_out) {
+    enum {
+        ROWS = 10000
+    };
+
+    daemon_start("[gpu]\nhost_import = no\n[limits]\ndevice_bytes = 16M\n");
+    AUTO(peer) *peer = peer_connect();
+    uint64_t model = dense_load(peer, 1);
+    struct shared x = peer_share(peer, 20 * sizeof(float[ROWS][DENSE_IN]));
+
+    for (unsigned rows = ROWS; rows < ROWS + 8; rows++) {
+        fill_random(x.data, (size_t)rows * DENSE_IN, rows);
+        Vkip__Tensor *input = buffer_tensor(peer, DENSE_X(rows), x.handle, 0);
+        dense_expect_reply(peer, peer_try(peer, run_request(peer, model, INPUTS(input), NULL), -1),
+                           (struct dense){1, rows, rows});
+    }
+    cr_assert_gt(peer_counter(peer, "plans", "evictions"), 0);
+
+    Vkip__Tensor *huge = buffer_tensor(peer, DENSE_X(20 * (int64_t)ROWS), x.handle, 0);
+    expect_error(peer_try(peer, run_request(peer, model, INPUTS(huge), NULL), -1),
+                 ERROR_NO_DEVICE_MEMORY, "MiB needed");
+    dense_check(peer, model, (struct dense){1, 2, 3});
+    daemon_stop();
+}
+
 Test(jobs, prepare_gives_shapes_and_warms_the_plan) {
     daemon_start(NULL);
     AUTO(peer) *peer = peer_connect();

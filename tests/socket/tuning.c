@@ -97,8 +97,13 @@ Test(tuning, swaps_a_hot_plan_in_the_background) {
     uint64_t model = load_square(peer);
 
     check_square(peer, model);
-    peer_await_counter(peer, "plans", "renewals", 1);
-    cr_assert(only_dispatch(peer, model)->tuned);
+    peer_await_counter(peer, "tuning", "searches", 1);
+    peer_await_counter(peer, "tuning", "running", 0);
+    /* Which plan measures faster is up to the machine. */
+    cr_assert_not_null(strstr(daemon_log(), "tuned 1 kernels"), "%s", daemon_log());
+    bool swapped = !strstr(daemon_log(), "the old plan stays");
+    cr_assert_eq(only_dispatch(peer, model)->tuned, swapped);
+    cr_assert_eq(peer_counter(peer, "plans", "renewals"), swapped);
     check_square(peer, model);
     daemon_stop();
 }
