@@ -1,0 +1,49 @@
+/* Dense, row-major tensors in the client's own memory, and the files that hold them. */
+#pragma once
+
+#include "file.h"
+
+#define LIMIT_RANK 8
+
+struct shape {
+    uint32_t rank;
+    int64_t dims[LIMIT_RANK];
+};
+
+struct array {
+    vki_dtype dtype;
+    struct shape shape;
+    void *data;
+};
+
+/* For arrays that own their data. */
+static inline void array_clear(struct array *array) {
+    free(array->data);
+    array->data = NULL;
+}
+
+/* SIZE_MAX if a dimension is negative or the product overflows. */
+size_t shape_elements(const struct shape *shape);
+size_t array_bytes(const struct array *array);
+/* Gives an array whose type and shape are set its data, zeroed. */
+int array_allocate(struct array *array, vki_error *err);
+
+bool dtype_is_float(vki_dtype dtype);
+double array_get(const struct array *array, size_t index);
+/* Integers are rounded; the value must be in the type's range. */
+void array_set(struct array *array, size_t index, double value);
+
+/* "1x3x224x224", or "scalar". */
+struct shape_text {
+    char text[LIMIT_RANK * 21 + 1];
+};
+struct shape_text shape_format(const struct shape *shape);
+
+/* NumPy's format, versions 1 to 3, in either byte order and either memory order. */
+bool npy_detect(struct bytes file);
+int npy_decode(struct bytes file, struct array *ret, vki_error *err);
+int npy_write(const char *path, const struct array *array, vki_error *err);
+
+/* ONNX's TensorProto. It has no signature: any well-formed message with a type is taken for one. */
+bool tensor_proto_detect(struct bytes file);
+int tensor_proto_decode(struct bytes file, struct array *ret, vki_error *err);

@@ -1,0 +1,148 @@
+#include <locale.h>
+#include <string.h>
+
+#include "print.h"
+#include "session.h"
+
+enum exit_status {
+    EXIT_DONE = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    EXIT_NO_DAEMON = 3,
+};
+
+#define GENERAL_OPTIONS (OPTION_BIT(SOCKET) | OPTION_BIT(JSON))
+#define MODEL_OPTIONS                                                                     \
+    (OPTION_BIT(PRECISION) | OPTION_BIT(SHAPE) | OPTION_BIT(INPUT) | OPTION_BIT(RESIZE) | \
+     OPTION_BIT(MEAN) | OPTION_BIT(STD) | OPTION_BIT(RANGE) | OPTION_BIT(BGR))
+
+static const struct command {
+    const char *name, *action, *operand;
+    int (*run)(struct session *session, vki_error *err);
+    uint32_t options;
+} commands[] = {
+    {"run", NULL, "MODEL", command_run,
+     MODEL_OPTIONS | OPTION_BIT(OUTPUT) | OPTION_BIT(TOP) | OPTION_BIT(LABELS)},
+    {"check", NULL, "MODEL", command_check, MODEL_OPTIONS},
+    {"plan", NULL, "MODEL", command_plan, MODEL_OPTIONS},
+    {"tune", NULL, "MODEL", command_tune, MODEL_OPTIONS | OPTION_BIT(EFFORT)},
+    {"bench", NULL, "MODEL", command_bench,
+     MODEL_OPTIONS | OPTION_BIT(CLIENTS) | OPTION_BIT(SECONDS)},
+    {"profile", NULL, "MODEL", command_profile, MODEL_OPTIONS | OPTION_BIT(TRACE)},
+    {"cache", "list", NULL, command_cache_list},
+    {"cache", "export", "FILE", command_cache_export},
+    {"cache", "import", "FILE", command_cache_import},
+    {"cache", "clear", NULL, command_cache_clear},
+    {"status", NULL, NULL, command_status},
+    {"devices", NULL, NULL, command_devices},
+    {"gc", NULL, NULL, command_gc, OPTION_BIT(LEVEL)},
+};
+
+static const char usage[] =
+    "Usage: vkinfer [--socket PATH] COMMAND [--json]\n"
+    "\n"
+    "  run MODEL [-o DIR|FILE.npy|FILE.png] [--top N] [--labels FILE]\n"
+    "  check MODEL                         inputs, outputs, and everything unsupported\n"
+    "  plan MODEL                          the dispatches that it would run\n"
+    "  tune MODEL [--effort wide|heavy]    search for the fastest kernels now\n"
+    "  bench MODEL [--clients N] [--seconds S]\n"
+    "  profile MODEL [--trace FILE]        GPU time per dispatch\n"
+    "  cache list | export FILE | import FILE | clear\n"
+    "  status | devices | gc [--level 0-100]\n"
+    "\n"
+    "With a MODEL:\n"
+    "  -i [NAME=]FILE                      an input: .npy, ONNX .pb, PNG or JPEG\n"
+    "  --shape NAME=1x3x224x224            its shape, where no file gives it\n"
+    "  --precision model|fp32|fp16\n"
+    "\n"
+    "A picture's sample, from 0 to 1, becomes (sample * range - mean) / std:\n"
+    "  --resize crop|stretch|letterbox|none\n"
+    "  --range N  --mean R,G,B  --std R,G,B  --bgr\n"
+    "A classifier gets a centre crop and ImageNet's mean and std by default.\n"
+    "\n"
+    "Exit status: 0 done, 1 refused or failed, 2 usage, 3 no daemon. See vkinfer(1).\n";
+
+static int find_command(const struct words *words, const struct command **ret, vki_error *err) {
+    bool needs_action = false;
+
+    if (words->count == 0)
+        return fail_usage(err, "no command is given");
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        const struct command *command = &commands[i];
+        if (strcmp(command->name, words->items[0]) != 0)
+            continue;
+        if (!command->action ||
+            (words->count > 1 && strcmp(command->action, words->items[1]) == 0)) {
+            *ret = command;
+            return 0;
+        }
+        needs_action = true;
+    }
+    if (needs_action)
+        return fail_usage(err, "%s needs one of its actions", words->items[0]);
+    return fail_usage(err, "unknown command '%s'", words->items[0]);
+}
+
+static int check_arguments(const struct command *command, struct session *session, vki_error *err) {
+    const struct options *options = session->options;
+    size_t expected = 1 + (command->action != NULL) + (command->operand != NULL);
+    uint32_t foreign = options->given & ~(command->options | GENERAL_OPTIONS);
+
+    if (foreign != 0)
+        return fail_usage(err, "%s does not take --%s", command->name,
+                          option_name(__builtin_ctz(foreign)));
+    if (options->words.count < expected)
+        return fail_usage(err, "%s needs a %s", command->name, command->operand);
+    if (options->words.count > expected)
+        return fail_usage(err, "unexpected argument '%s'", options->words.items[expected]);
+    session->operand = options->words.items[expected - 1];
+    return 0;
+}
+
+static int execute(struct session *session, vki_error *err) {
+    const struct options *options = session->options;
+    const struct command *command = NULL;
+
+    if (options->given & OPTION_BIT(HELP)) {
+        fputs(usage, stdout);
+        return 0;
+    }
+    if (options->given & OPTION_BIT(VERSION)) {
+        printf("vkinfer %s\n", vki_version());
+        return 0;
+    }
+    if (find_command(&options->words, &command, err) != 0 ||
+        check_arguments(command, session, err) != 0 || session_connect(session, err) != 0)
+        return -1;
+    if ((command->options & MODEL_OPTIONS) && session_load(session, err) != 0)
+        return -1;
+    return command->run(session, err);
+}
+
+static enum exit_status report_failure(const struct session *session, const vki_error *err) {
+    fflush(stdout);
+    if (err->code == VKI_ERROR_NO_DAEMON || err->code == VKI_ERROR_DISCONNECTED)
+        session_print_daemon_log(session);
+    fputs("vkinfer: ", stderr);
+    print_text(stderr, err->text);
+    fputs(err->code == ERROR_USAGE ? "\nTry 'vkinfer --help'.\n" : "\n", stderr);
+    if (err->code == ERROR_USAGE)
+        return EXIT_USAGE;
+    return err->code == VKI_ERROR_NO_DAEMON ? EXIT_NO_DAEMON : EXIT_FAILED;
+}
+
+int main(int argc, char **argv) {
+    CLEANUP(options_clear) struct options options = {0};
+    CLEANUP(session_clear) struct session session = {.options = &options};
+    vki_error err = {0};
+
+    /* Names in ONNX files are UTF-8, whatever the user's locale. */
+    setlocale(LC_CTYPE, "C.UTF-8");
+    if (options_parse(argc, argv, &options, &err) != 0 || execute(&session, &err) != 0)
+        return report_failure(&session, &err);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        error_format(&err, VKI_ERROR_IO, "cannot write to standard output: %m");
+        return report_failure(&session, &err);
+    }
+    return EXIT_DONE;
+}

@@ -1,0 +1,237 @@
+#include "options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <math.h>
+#include <string.h>
+
+#define LIMIT_BENCH_CLIENTS 1024
+#define LIMIT_BENCH_SECONDS 3600
+
+enum {
+    DEFAULT_TOP = 5,
+    DEFAULT_GC_LEVEL = 50,
+    DEFAULT_BENCH_SECONDS = 2,
+    /* What getopt_long() returns for an operand, and for the first long option. */
+    GETOPT_OPERAND = 1,
+    GETOPT_FIRST = 256,
+};
+
+#define LONG(id, name, argument) [OPTION_##id] = {name, argument, NULL, GETOPT_FIRST + OPTION_##id}
+static const struct option long_options[OPTION_COUNT + 1] = {
+    LONG(SOCKET, "socket", required_argument),
+    LONG(JSON, "json", no_argument),
+    LONG(HELP, "help", no_argument),
+    LONG(VERSION, "version", no_argument),
+    LONG(PRECISION, "precision", required_argument),
+    LONG(SHAPE, "shape", required_argument),
+    LONG(INPUT, "input", required_argument),
+    LONG(RESIZE, "resize", required_argument),
+    LONG(MEAN, "mean", required_argument),
+    LONG(STD, "std", required_argument),
+    LONG(RANGE, "range", required_argument),
+    LONG(BGR, "bgr", no_argument),
+    LONG(OUTPUT, "output", required_argument),
+    LONG(TOP, "top", required_argument),
+    LONG(LABELS, "labels", required_argument),
+    LONG(EFFORT, "effort", required_argument),
+    LONG(CLIENTS, "clients", required_argument),
+    LONG(SECONDS, "seconds", required_argument),
+    LONG(TRACE, "trace", required_argument),
+    LONG(LEVEL, "level", required_argument),
+};
+
+const char *option_name(enum option_id id) {
+    return long_options[id].name;
+}
+
+/* `choices` is "a|b|c", which stand for `first` and the numbers after it. */
+static int parse_choice(const char *text, const char *choices, unsigned first, unsigned *ret,
+                        vki_error *err) {
+    unsigned value = first;
+
+    for (const char *choice = choices; *choice; choice += strspn(choice, "|"), value++) {
+        size_t length = strcspn(choice, "|");
+        if (strlen(text) == length && strncasecmp(text, choice, length) == 0) {
+            *ret = value;
+            return 0;
+        }
+        choice += length;
+    }
+    return fail_usage(err, "'%s' is not one of %s", text, choices);
+}
+
+static int parse_count(const char *text, uint32_t least, uint32_t most, uint32_t *ret,
+                       vki_error *err) {
+    char *end = NULL;
+    unsigned long long value = strtoull(text, &end, 10);
+
+    if (!isdigit((unsigned char)*text) || *end || value < least || value > most)
+        return fail_usage(err, "'%s' is not a whole number from %u to %u", text, least, most);
+    *ret = (uint32_t)value;
+    return 0;
+}
+
+static int parse_positive(const char *text, double most, double *ret, vki_error *err) {
+    char *end = NULL;
+    double value = strtod(text, &end);
+
+    if (*end || !(value > 0 && value <= most))
+        return fail_usage(err, "'%s' is not a number above 0 and up to %g", text, most);
+    *ret = value;
+    return 0;
+}
+
+static int parse_colour(const char *text, struct colour *ret, vki_error *err) {
+    struct colour colour = {.given = true};
+    const char *at = text;
+    char *end = NULL;
+
+    for (size_t count = 1; count <= COUNT_OF(colour.values); count++, at = end + 1) {
+        double value = strtod(at, &end);
+        if (end == at || !isfinite(value))
+            break;
+        for (size_t i = count - 1; i < COUNT_OF(colour.values); i++)
+            colour.values[i] = value;
+        if (*end == '\0' && count != 2) {
+            *ret = colour;
+            return 0;
+        }
+        if (*end != ',')
+            break;
+    }
+    return fail_usage(err, "'%s' is not one number, or three as in 0.485,0.456,0.406", text);
+}
+
+int parse_shape(const char *text, struct shape *ret, vki_error *err) {
+    struct shape shape = {0};
+
+    for (const char *at = text; *at;) {
+        char *end = NULL;
+        if (shape.rank == LIMIT_RANK)
+            return fail_usage(err, "'%s' has more than %d dimensions", text, LIMIT_RANK);
+        errno = 0;
+        shape.dims[shape.rank++] = strtoll(at, &end, 10);
+        if (!isdigit((unsigned char)*at) || errno != 0 ||
+            (*end && (!strchr("xX,", *end) || !end[1])))
+            return fail_usage(err, "'%s' is not a shape such as 1x3x224x224", text);
+        at = *end ? end + 1 : end;
+    }
+    *ret = shape;
+    return 0;
+}
+
+static int append(struct words *words, const char *word) {
+    words->items[words->count++] = word;
+    return 0;
+}
+
+static int keep_path(const char *text, const char **ret, vki_error *err) {
+    *ret = text;
+    return *text ? 0 : fail_usage(err, "the path is empty");
+}
+
+static int take_option(struct options *options, enum option_id id, const char *text,
+                       vki_error *err) {
+    struct preparation *preparation = &options->preparation;
+
+    switch (id) {
+    case OPTION_SOCKET:
+        return keep_path(text, &options->socket, err);
+    case OPTION_PRECISION:
+        return parse_choice(text, "model|fp32|fp16", VKI_PRECISION_MODEL, &options->precision, err);
+    case OPTION_SHAPE:
+        return append(&options->shapes, text);
+    case OPTION_INPUT:
+        return append(&options->inputs, text);
+    case OPTION_RESIZE:
+        return parse_choice(text, "crop|stretch|letterbox|none", RESIZE_CROP, &preparation->resize,
+                            err);
+    case OPTION_MEAN:
+        return parse_colour(text, &preparation->mean, err);
+    case OPTION_STD:
+        return parse_colour(text, &preparation->std, err);
+    case OPTION_RANGE:
+        return parse_positive(text, UINT16_MAX, &preparation->range, err);
+    case OPTION_OUTPUT:
+        return keep_path(text, &options->output, err);
+    case OPTION_TOP:
+        return parse_count(text, 1, INT32_MAX, &options->top, err);
+    case OPTION_LABELS:
+        return keep_path(text, &options->labels, err);
+    case OPTION_EFFORT:
+        return parse_choice(text, "wide|heavy", VKI_EFFORT_WIDE, &options->effort, err);
+    case OPTION_CLIENTS:
+        return parse_count(text, 1, LIMIT_BENCH_CLIENTS, &options->clients, err);
+    case OPTION_SECONDS:
+        return parse_positive(text, LIMIT_BENCH_SECONDS, &options->seconds, err);
+    case OPTION_TRACE:
+        return keep_path(text, &options->trace, err);
+    case OPTION_LEVEL:
+        return parse_count(text, 0, 100, &options->level, err);
+    default:
+        return 0;
+    }
+}
+
+static enum option_id identify(int code) {
+    switch (code) {
+    case 'i':
+        return OPTION_INPUT;
+    case 'o':
+        return OPTION_OUTPUT;
+    case 'h':
+        return OPTION_HELP;
+    default:
+        return (enum option_id)(code - GETOPT_FIRST);
+    }
+}
+
+static int read_arguments(int argc, char **argv, struct options *options, vki_error *err) {
+    for (;;) {
+        const char *word = argv[optind];
+        int code = getopt_long(argc, argv, "-:i:o:h", long_options, NULL);
+
+        if (code == -1)
+            return 0;
+        if (code == '?')
+            return fail_usage(err, "unknown option '%s'", word);
+        if (code == ':')
+            return fail_usage(err, "%s needs a value", word);
+        if (code == GETOPT_OPERAND) {
+            append(&options->words, optarg);
+            continue;
+        }
+        options->given |= 1U << identify(code);
+        if (take_option(options, identify(code), optarg, err) != 0)
+            return fail_within(err, "--%s", option_name(identify(code)));
+    }
+}
+
+int options_parse(int argc, char **argv, struct options *options, vki_error *err) {
+    options->words.items = calloc((size_t)argc + 1, sizeof(char *));
+    options->inputs.items = calloc((size_t)argc + 1, sizeof(char *));
+    options->shapes.items = calloc((size_t)argc + 1, sizeof(char *));
+    if (!options->words.items || !options->inputs.items || !options->shapes.items)
+        return fail_no_memory(err);
+    options->clients = 1;
+    options->level = DEFAULT_GC_LEVEL;
+    options->seconds = DEFAULT_BENCH_SECONDS;
+
+    if (read_arguments(argc, argv, options, err) != 0)
+        return -1;
+    while (optind < argc)
+        append(&options->words, argv[optind++]);
+    options->json = options->given & OPTION_BIT(JSON);
+    options->preparation.bgr = options->given & OPTION_BIT(BGR);
+    if (options->labels && options->top == 0)
+        options->top = DEFAULT_TOP;
+    return 0;
+}
+
+void options_clear(struct options *options) {
+    free(options->words.items);
+    free(options->inputs.items);
+    free(options->shapes.items);
+}

@@ -1,0 +1,55 @@
+/* The command line. Strings point into argv. */
+#pragma once
+
+#include "preparation.h"
+
+enum option_id {
+    OPTION_SOCKET,
+    OPTION_JSON,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_PRECISION,
+    OPTION_SHAPE,
+    OPTION_INPUT,
+    OPTION_RESIZE,
+    OPTION_MEAN,
+    OPTION_STD,
+    OPTION_RANGE,
+    OPTION_BGR,
+    OPTION_OUTPUT,
+    OPTION_TOP,
+    OPTION_LABELS,
+    OPTION_EFFORT,
+    OPTION_CLIENTS,
+    OPTION_SECONDS,
+    OPTION_TRACE,
+    OPTION_LEVEL,
+    OPTION_COUNT,
+};
+
+#define OPTION_BIT(name) (1U << OPTION_##name)
+
+struct words {
+    size_t count;
+    const char **items;
+};
+
+struct options {
+    uint32_t given;     /* OPTION_BIT()s */
+    struct words words; /* the command and its operands */
+    struct words inputs, shapes;
+    const char *socket, *output, *labels, *trace;
+    bool json;
+    vki_precision precision;
+    vki_effort effort;
+    uint32_t top, clients, level;
+    double seconds;
+    struct preparation preparation;
+};
+
+/* Fills in zeroed options, which the caller clears even on failure. */
+int options_parse(int argc, char **argv, struct options *options, vki_error *err);
+void options_clear(struct options *options);
+const char *option_name(enum option_id id);
+/* "1x3x224x224"; an empty text is a scalar. */
+int parse_shape(const char *text, struct shape *ret, vki_error *err);

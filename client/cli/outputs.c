@@ -1,0 +1,121 @@
+#include "outputs.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    FILE_STEM_MAX = 100
+};
+
+int outputs_collect(const struct session *session, struct outputs *outputs, vki_error *err) {
+    size_t count = vki_model_output_count(session->model);
+
+    outputs->items = calloc(count + 1, sizeof *outputs->items);
+    if (!outputs->items)
+        return fail_no_memory(err);
+    outputs->count = count;
+    for (size_t i = 0; i < count; i++) {
+        const vki_tensor *tensor = vki_job_output(session->job, i);
+        struct array *array = &outputs->items[i].array;
+
+        outputs->items[i].name = vki_model_output(session->model, i)->name;
+        array->dtype = tensor->dtype;
+        array->shape.rank = MIN(tensor->rank, LIMIT_RANK);
+        memcpy(array->shape.dims, tensor->shape, array->shape.rank * sizeof *tensor->shape);
+        array->data = (void *)vki_job_output_data(session->job, i);
+    }
+    return 0;
+}
+
+void outputs_clear(struct outputs *outputs) {
+    for (size_t i = 0; i < outputs->count; i++)
+        free(outputs->items[i].file);
+    free(outputs->items);
+}
+
+/* Letters, digits and "_-.", starting with neither of the last two. */
+static void make_stem(const char *name, char stem[FILE_STEM_MAX + 1]) {
+    size_t length = strnlen(name, FILE_STEM_MAX);
+
+    for (size_t i = 0; i < length; i++) {
+        bool safe = isalnum((unsigned char)name[i]) || (i > 0 && strchr("-.", name[i]));
+        stem[i] = (char)(safe ? name[i] : '_');
+    }
+    if (length == 0)
+        stem[length++] = '_';
+    stem[length] = '\0';
+}
+
+/* Names that differ only in case would collide on some file systems. */
+static bool is_taken(const struct outputs *outputs, size_t index, const char *path) {
+    for (size_t i = 0; i < index; i++)
+        if (strcasecmp(outputs->items[i].file, path) == 0)
+            return true;
+    return false;
+}
+
+static int name_file(struct outputs *outputs, size_t index, const char *folder, vki_error *err) {
+    const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
+    char stem[FILE_STEM_MAX + 1];
+    char *path = NULL;
+
+    make_stem(outputs->items[index].name, stem);
+    int length = asprintf(&path, "%s%s%s.npy", folder, slash, stem);
+    if (length >= 0 && is_taken(outputs, index, path)) {
+        free(path);
+        /* No stem has a "+", so this one is free. */
+        length = asprintf(&path, "%s%s%s+%zu.npy", folder, slash, stem, index);
+    }
+    if (length < 0)
+        return fail_no_memory(err);
+    outputs->items[index].file = path;
+    return 0;
+}
+
+static int write_folder(struct outputs *outputs, const char *folder, vki_error *err) {
+    if (make_directories(folder, ACCESSPERMS, err) != 0)
+        return -1;
+    for (size_t i = 0; i < outputs->count; i++)
+        if (name_file(outputs, i, folder, err) != 0 ||
+            npy_write(outputs->items[i].file, &outputs->items[i].array, err) != 0)
+            return fail_within(err, "output '%s'", outputs->items[i].name);
+    return 0;
+}
+
+static int write_picture(const struct options *options, const struct output *output,
+                         vki_error *err) {
+    CLEANUP(picture_clear) struct picture picture = {0};
+
+    if (array_to_picture(&output->array, options->preparation, &picture, err) != 0)
+        return fail_within(err, "output '%s'", output->name);
+    return picture_write_png(options->output, &picture, err);
+}
+
+static bool has_extension(const char *path, const char *extension) {
+    const char *dot = strrchr(path, '.');
+
+    return dot && strcasecmp(dot, extension) == 0;
+}
+
+static int write_files(const struct options *options, struct outputs *outputs, vki_error *err) {
+    const char *path = options->output;
+    bool is_png = has_extension(path, ".png");
+
+    if (has_extension(path, ".jpg") || has_extension(path, ".jpeg"))
+        return fail_usage(err, "pictures are written as .png only");
+    if (!is_png && !has_extension(path, ".npy"))
+        return write_folder(outputs, path, err);
+    if (!is_png && outputs->count != 1)
+        return fail_file(err, "the model has %zu outputs; give -o a folder", outputs->count);
+
+    struct output *first = &outputs->items[0];
+    first->file = strdup(path);
+    if (!first->file)
+        return fail_no_memory(err);
+    return is_png ? write_picture(options, first, err) : npy_write(path, &first->array, err);
+}
+
+int outputs_write(const struct options *options, struct outputs *outputs, vki_error *err) {
+    return write_files(options, outputs, err) == 0 ? 0 : fail_within(err, "%s", options->output);
+}

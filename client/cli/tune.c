@@ -1,0 +1,51 @@
+#include <inttypes.h>
+
+#include "inputs.h"
+#include "print.h"
+
+#define ERASE_LINE "\r\033[K"
+
+enum {
+    BAR_WIDTH = 30,
+    BAR_TEXT_WIDTH = 32,
+};
+
+static void draw_bar(uint64_t done, uint64_t total, const char *text, void *context) {
+    uint64_t filled = total > 0 ? MIN(done, total) * BAR_WIDTH / total : 0;
+    char bar[BAR_WIDTH + 1] = "";
+    char shown[BAR_TEXT_WIDTH + 1];
+
+    for (uint64_t i = 0; i < BAR_WIDTH; i++)
+        bar[i] = i < filled ? '#' : '.';
+    (void)snprintf(shown, sizeof shown, "%s", text);
+    fprintf(stderr, ERASE_LINE "[%s] %" PRIu64 "/%" PRIu64 " ", bar, done, total);
+    print_text(stderr, shown);
+}
+
+int command_tune(struct session *session, vki_error *err) {
+    AUTO(vki_report) *result = NULL;
+    vki_tune_options options = {
+        .size = sizeof options,
+        .effort = session->options->effort,
+        .progress = isatty(STDERR_FILENO) ? draw_bar : NULL,
+    };
+
+    if (inputs_describe(session, err) != 0)
+        return -1;
+    double start = now_ms();
+    vki_status status = vki_job_tune(session->job, &options, &result, err);
+    double seconds = (now_ms() - start) * 1e-3;
+    if (options.progress)
+        fputs(ERASE_LINE, stderr);
+    if (status != VKI_OK)
+        return -1;
+
+    if (session->options->json)
+        return print_json(
+            stdout, json_with_field(json_from_report(result), "seconds", json_real(seconds)), err);
+    printf("%" PRId64 " searches for %" PRId64 " dispatches in %.1f s\n",
+           field_integer(result, "searched"), field_integer(result, "problems"), seconds);
+    printf("time on the device: %.3f ms before, %.3f ms after\n",
+           field_real(result, "before_us") * 1e-3, field_real(result, "after_us") * 1e-3);
+    return 0;
+}
