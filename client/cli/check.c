@@ -77,6 +77,11 @@ int command_check(struct session *session, vki_error *err) {
         return -1;
     const vki_report *unsupported = vki_report_get(report, "unsupported");
     size_t count = vki_report_count(unsupported);
+    if (count == 0 && options->inputs.count + options->shapes.count > 0 &&
+        (inputs_describe(session, err) != 0 || vki_job_prepare(session->job, err) != VKI_OK))
+        return -1;
+
+    session->has_answered = true;
     if (!options->json)
         print_check(session->model, unsupported);
     else if (print_json(stdout, check_to_json(session->model, unsupported), err) != 0)
@@ -85,9 +90,6 @@ int command_check(struct session *session, vki_error *err) {
         return fail(err, VKI_ERROR_UNSUPPORTED, "the model cannot run: %s%s",
                     vki_report_text(vki_report_at(unsupported, 0)), count > 1 ? "; and more" : "");
 
-    if (options->inputs.count + options->shapes.count > 0 &&
-        (inputs_describe(session, err) != 0 || vki_job_prepare(session->job, err) != VKI_OK))
-        return -1;
     if (!options->json)
         printf("everything is supported\n");
     return 0;

@@ -120,6 +120,13 @@ static int execute(struct session *session, vki_error *err) {
 }
 
 static enum exit_status report_failure(const struct session *session, const vki_error *err) {
+    const char *code = err->code == ERROR_USAGE ? "usage" : vki_status_name(err->code);
+    vki_error ignored;
+
+    if ((session->options->given & OPTION_BIT(JSON)) && !session->has_answered)
+        print_json(stdout,
+                   json_pack("{s{ssso}}", "error", "code", code, "text", json_from_text(err->text)),
+                   &ignored);
     fflush(stdout);
     if (err->code == VKI_ERROR_NO_DAEMON || err->code == VKI_ERROR_DISCONNECTED)
         session_print_daemon_log(session);

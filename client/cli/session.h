@@ -9,7 +9,8 @@ struct session {
     vki_client *client;
     vki_model *model;
     vki_job *job;
-    char *daemon_log; /* of the private daemon, if this process started it */
+    bool has_answered; /* standard output has its JSON, though the command fails */
+    char *daemon_log;  /* of the private daemon, if this process started it */
 };
 
 /* Finds the daemon, or starts a private one. */

@@ -1,0 +1,34 @@
+"""Run ONNX models on any Vulkan GPU through the vkinfer daemon.
+
+`import vkinfer as ort` replaces ONNX Runtime in an application that uses `InferenceSession`.
+"""
+
+from vkinfer._compatibility import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+)
+from vkinfer._errors import Error, ErrorCode
+from vkinfer._library import lib as _lib
+from vkinfer._session import BoundJob, InferenceSession
+from vkinfer._signature import ModelMetadata, NodeArg
+
+__version__: str = _lib.vki_version().decode()
+
+__all__ = [
+    "BoundJob",
+    "Error",
+    "ErrorCode",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "get_available_providers",
+    "get_device",
+]

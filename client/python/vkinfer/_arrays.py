@@ -1,0 +1,95 @@
+"""NumPy arrays as a job's tensors."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from vkinfer._errors import Error, ErrorCode
+from vkinfer._library import Handle, Tensor, call, lib
+from vkinfer._signature import NodeArg
+
+Array = NDArray[Any]
+
+DTYPES: dict[int, np.dtype[Any]] = {
+    number: np.dtype(lib.vki_dtype_name(number).decode())
+    for number in (1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13)
+}
+DTYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
+
+
+class SharedMemory:
+    """A host buffer. It is the `base` of the arrays in it, which keep it alive."""
+
+    def __init__(self, client: Handle, size: int) -> None:
+        self.client = client
+        self.buffer = Handle(lib.vki_buffer_free, lib.vki_buffer_new, client, size, None)
+        self.address: int = lib.vki_buffer_data(self.buffer)
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (self.address, False),
+        }
+
+
+def new_shared(client: Handle, shape: Sequence[int], dtype: DTypeLike) -> Array:
+    element = np.dtype(dtype)
+    if element not in DTYPE_NUMBERS:
+        raise Error(ErrorCode.UNSUPPORTED, f"the type {element} is not supported")
+    size = math.prod(map(int, shape)) * element.itemsize
+    if min(shape, default=0) < 0 or size > np.iinfo(np.intp).max:
+        raise Error(ErrorCode.INVALID_ARGUMENT, f"the shape {shape} is negative or too large")
+    return np.asarray(SharedMemory(client, size)).view(element).reshape(shape)
+
+
+def find_shared(client: Handle, array: Array) -> tuple[Handle, int] | None:
+    """The buffer and offset of an array that a job of this client can use in place."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, SharedMemory) and owner.client is client and array.flags.c_contiguous:
+        return owner.buffer, array.ctypes.data - owner.address
+    return None
+
+
+def to_array(value: ArrayLike, port: NodeArg) -> Array:
+    """As in ONNX Runtime, a list takes the input's type and an array keeps its own."""
+    typed = isinstance(value, np.ndarray | np.generic)
+    array = np.asarray(value, dtype=None if typed else DTYPES.get(port.dtype_number), order="C")
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype not in DTYPE_NUMBERS:
+        raise Error(
+            ErrorCode.UNSUPPORTED, f"input '{port.name}': the type {array.dtype} is not supported"
+        )
+    return array
+
+
+def set_input(client: Handle, job: Handle, index: int, array: Array) -> None:
+    shape = (ctypes.c_int64 * array.ndim)(*array.shape)
+    dtype = DTYPE_NUMBERS[array.dtype]
+    if shared := find_shared(client, array):
+        buffer, offset = shared
+        tensor = Tensor(buffer._as_parameter_, offset, dtype, array.ndim, shape)
+        call(lib.vki_job_set_input, job, index, tensor)
+    else:
+        call(lib.vki_job_copy_input, job, index, dtype, array.ndim, shape, array.ctypes.data)
+
+
+def describe_output(job: Handle, index: int) -> tuple[tuple[int, ...], np.dtype[Any]] | None:
+    pointer = lib.vki_job_output(job, index)
+    if not pointer:
+        return None
+    tensor = pointer.contents
+    return tuple(tensor.shape[: tensor.rank]), DTYPES[tensor.dtype]
+
+
+def copy_output(job: Handle, index: int) -> Array:
+    tensor = lib.vki_job_output(job, index).contents
+    array = np.empty(tensor.shape[: tensor.rank], DTYPES[tensor.dtype])
+    ctypes.memmove(array.ctypes.data, lib.vki_job_output_data(job, index), array.nbytes)
+    return array

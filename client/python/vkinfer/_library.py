@@ -1,0 +1,172 @@
+"""vkinfer.h in ctypes, which releases the GIL during every call."""
+
+import ctypes
+from collections.abc import Callable
+from ctypes import (
+    POINTER,
+    Structure,
+    c_bool,
+    c_char,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from pathlib import Path
+from typing import Any
+
+from vkinfer._errors import Error
+
+
+class ErrorText(Structure):
+    _fields_ = (("code", c_int), ("text", c_char * 1020))
+
+    def exception(self) -> Error:
+        return Error(self.code, self.text.decode(errors="backslashreplace"))
+
+
+class ClientOptions(Structure):
+    _fields_ = (("size", c_size_t), ("socket", c_char_p))
+
+
+class ModelOptions(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("label", c_char_p),
+        ("data_directory", c_char_p),
+        ("precision", c_int),
+        ("reserved", c_uint32),
+    )
+
+
+class Port(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("dtype", c_int),
+        ("rank", c_int),
+        ("shape", POINTER(c_int64)),
+        ("dim_names", POINTER(c_char_p)),
+        ("optional", c_bool),
+    )
+
+
+class Tensor(Structure):
+    _fields_ = (
+        ("buffer", c_void_p),
+        ("offset", c_uint64),
+        ("dtype", c_int),
+        ("rank", c_uint32),
+        ("shape", POINTER(c_int64)),
+    )
+
+
+HANDLE = c_void_p
+RET = POINTER(c_void_p)
+
+# Their arguments, but for the error that comes last.
+FALLIBLE: dict[str, tuple[Any, ...]] = {
+    "client_connect": (POINTER(ClientOptions), RET),
+    "client_status": (HANDLE, RET),
+    "model_load": (HANDLE, c_char_p, POINTER(ModelOptions), RET),
+    "model_load_bytes": (HANDLE, c_char_p, c_size_t, POINTER(ModelOptions), RET),
+    "model_check": (HANDLE, RET),
+    "buffer_new": (HANDLE, c_uint64, c_void_p, RET),
+    "job_new": (HANDLE, RET),
+    "job_set_input": (HANDLE, c_size_t, POINTER(Tensor)),
+    "job_copy_input": (HANDLE, c_size_t, c_int, c_uint32, POINTER(c_int64), c_void_p),
+    "job_set_output": (HANDLE, c_size_t, HANDLE, c_uint64, c_uint64),
+    "job_want_output": (HANDLE, c_size_t, c_bool),
+    "job_prepare": (HANDLE,),
+    "job_run": (HANDLE,),
+}
+# Their result, then their arguments.
+INFALLIBLE: dict[str, tuple[Any, ...]] = {
+    "version": (c_char_p,),
+    "dtype_name": (c_char_p, c_int),
+    "client_free": (None, HANDLE),
+    "model_free": (None, HANDLE),
+    "model_input": (POINTER(Port), HANDLE, c_size_t),
+    "model_output": (POINTER(Port), HANDLE, c_size_t),
+    "model_info": (HANDLE, HANDLE),
+    "buffer_free": (None, HANDLE),
+    "buffer_data": (c_void_p, HANDLE),
+    "job_free": (None, HANDLE),
+    "job_output": (POINTER(Tensor), HANDLE, c_size_t),
+    "job_output_data": (c_void_p, HANDLE, c_size_t),
+    "job_gpu_ns": (c_uint64, HANDLE),
+    "report_free": (None, HANDLE),
+    "report_kind_of": (c_int, HANDLE),
+    "report_count": (c_size_t, HANDLE),
+    "report_at": (HANDLE, HANDLE, c_size_t),
+    "report_name": (c_char_p, HANDLE),
+    "report_integer": (c_int64, HANDLE),
+    "report_real": (c_double, HANDLE),
+    "report_text": (c_char_p, HANDLE),
+}
+REPORT_BOOL, REPORT_INTEGER, REPORT_REAL, REPORT_TEXT, REPORT_LIST, REPORT_RECORD = range(1, 7)
+
+
+def _load() -> ctypes.CDLL:
+    # A wheel has its own copy. A source tree or a distribution's package uses the system's.
+    bundled = Path(__file__).with_name("libvkinfer.so")
+    library = ctypes.CDLL(str(bundled) if bundled.exists() else "libvkinfer.so.0")
+    for name, arguments in FALLIBLE.items():
+        getattr(library, f"vki_{name}").argtypes = (*arguments, POINTER(ErrorText))
+    for name, (result, *parameters) in INFALLIBLE.items():
+        function = getattr(library, f"vki_{name}")
+        function.restype, function.argtypes = result, parameters
+    return library
+
+
+lib = _load()
+
+
+def call(function: Callable[..., int], *arguments: object) -> None:
+    error = ErrorText()
+    if function(*arguments, error):
+        raise error.exception()
+
+
+class Handle:
+    """Owns one of the library's objects, and passes for it in calls."""
+
+    def __init__(
+        self, free: Callable[..., None], make: Callable[..., int], *arguments: object
+    ) -> None:
+        self._free = free
+        self._as_parameter_ = c_void_p()
+        call(make, *arguments, self._as_parameter_)
+
+    def __del__(self) -> None:
+        self._free(self._as_parameter_)
+
+    def __reduce__(self) -> str:
+        raise TypeError("a connection to the daemon cannot be copied or pickled")
+
+
+def decode(text: bytes) -> str:
+    return text.decode(errors="surrogateescape")
+
+
+def read_report(node: Handle | int) -> Any:
+    kind = lib.vki_report_kind_of(node)
+    if kind in (REPORT_LIST, REPORT_RECORD):
+        children = [lib.vki_report_at(node, i) for i in range(lib.vki_report_count(node))]
+        if kind == REPORT_LIST:
+            return [read_report(child) for child in children]
+        return {decode(lib.vki_report_name(child)): read_report(child) for child in children}
+    if kind == REPORT_TEXT:
+        return decode(lib.vki_report_text(node))
+    if kind == REPORT_REAL:
+        return lib.vki_report_real(node)
+    number = lib.vki_report_integer(node)
+    return bool(number) if kind == REPORT_BOOL else number
+
+
+def ask(function: Callable[..., int], *arguments: object) -> Any:
+    """Calls a function that makes a report, and gives that as dictionaries and lists."""
+    return read_report(Handle(lib.vki_report_free, function, *arguments))

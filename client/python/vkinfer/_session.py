@@ -1,0 +1,214 @@
+import ctypes
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from vkinfer import _arrays
+from vkinfer._arrays import Array
+from vkinfer._compatibility import get_available_providers
+from vkinfer._errors import Error, ErrorCode
+from vkinfer._library import ClientOptions, ErrorText, Handle, ModelOptions, ask, call, lib
+from vkinfer._signature import ModelMetadata, NodeArg, read_metadata, read_ports
+
+PathLike = str | os.PathLike[str]
+PRECISIONS = ("model", "fp32", "fp16")
+
+
+def _encode_path(path: PathLike) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise Error(ErrorCode.INVALID_ARGUMENT, f"the path {path!r} holds a NUL")
+    return encoded
+
+
+def _load(client: Handle, source: PathLike | bytes, precision: str) -> Handle:
+    if precision not in PRECISIONS:
+        raise Error(ErrorCode.INVALID_ARGUMENT, f"precision {precision!r} is not in {PRECISIONS}")
+    options = ModelOptions(size=ctypes.sizeof(ModelOptions), precision=PRECISIONS.index(precision))
+    if isinstance(source, str | os.PathLike):
+        model = Handle(
+            lib.vki_model_free, lib.vki_model_load, client, _encode_path(source), options
+        )
+    else:
+        data = source if isinstance(source, bytes) else memoryview(source).tobytes()
+        model = Handle(
+            lib.vki_model_free, lib.vki_model_load_bytes, client, data, len(data), options
+        )
+    if unsupported := ask(lib.vki_model_check, model)["unsupported"]:
+        raise Error(ErrorCode.UNSUPPORTED, "the model cannot run: " + "; ".join(unsupported))
+    return model
+
+
+def _find(indices: dict[str, int], role: str, names: Iterable[str]) -> list[int]:
+    try:
+        return [indices[name] for name in names]
+    except KeyError as missing:
+        text = f"the model has no {role} {missing}; it has {list(indices)}"
+        raise Error(ErrorCode.INVALID_ARGUMENT, text) from None
+
+
+class InferenceSession:
+    """A model in the daemon, on a connection of its own. Any number of threads may run it at once.
+
+    ONNX Runtime's `sess_options`, `providers` and other arguments are accepted and have no effect.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: PathLike | bytes,
+        sess_options: object = None,
+        providers: object = None,
+        provider_options: object = None,
+        *,
+        precision: Literal["model", "fp32", "fp16"] = "model",
+        socket: PathLike | None = None,
+        **ignored: object,
+    ) -> None:
+        options = ClientOptions(ctypes.sizeof(ClientOptions), _encode_path(socket or ""))
+        self._pid = os.getpid()
+        self._connection = Handle(lib.vki_client_free, lib.vki_client_connect, options)
+        self._model = _load(self._connection, path_or_bytes, precision)
+        self._inputs = read_ports(self._model, lib.vki_model_input)
+        self._outputs = read_ports(self._model, lib.vki_model_output)
+        self._input_indices = {port.name: index for index, port in enumerate(self._inputs)}
+        self._output_indices = {port.name: index for index, port in enumerate(self._outputs)}
+        self._idle_jobs: list[Handle] = []
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [port for port in self._inputs if not port.optional]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [port for port in self._inputs if port.optional]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._outputs)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return read_metadata(self._model)
+
+    def get_providers(self) -> list[str]:
+        return get_available_providers()
+
+    def get_device_info(self) -> dict[str, Any]:
+        """The daemon's device: its `name`, `type` ("software" if it is no GPU) and more."""
+        return dict(ask(lib.vki_client_status, self._client()).get("device", {}))
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, ArrayLike],
+        run_options: object = None,
+    ) -> list[Array]:
+        """New arrays for the named outputs, or for all. Shared inputs are not copied."""
+        self._client()
+        try:
+            job = self._idle_jobs.pop()
+        except IndexError:
+            job = self._new_job()
+        try:
+            wanted = self._describe(job, output_names, input_feed)
+            call(lib.vki_job_run, job)
+            return [_arrays.copy_output(job, index) for index in wanted]
+        finally:
+            self._idle_jobs.append(job)
+
+    def shared_array(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
+        """Zeros, in memory that this session's jobs use in place. Contiguous views do too."""
+        return _arrays.new_shared(self._client(), shape, dtype)
+
+    def bind(
+        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array] | None = None
+    ) -> "BoundJob":
+        """A job on shared arrays, compiled and ready. Without `outputs`, it makes all of them."""
+        job = self._new_job()
+        for name, array in inputs.items():
+            self._locate(name, array)
+        wanted = self._describe(job, list(outputs or ()), inputs)
+        call(lib.vki_job_prepare, job)
+        arrays = {}
+        for index in wanted:
+            name = self._outputs[index].name
+            arrays[name] = self._bind_output(job, index, outputs[name] if outputs else None)
+        return BoundJob(self, job, dict(inputs), arrays)
+
+    def _client(self) -> Handle:
+        if os.getpid() != self._pid:
+            raise Error(ErrorCode.DISCONNECTED, "a session does not survive fork(); make a new one")
+        return self._connection
+
+    def _new_job(self) -> Handle:
+        return Handle(lib.vki_job_free, lib.vki_job_new, self._model)
+
+    def _describe(
+        self, job: Handle, output_names: Sequence[str] | None, feed: Mapping[str, ArrayLike]
+    ) -> Sequence[int]:
+        _find(self._input_indices, "input", feed)
+        for index, port in enumerate(self._inputs):
+            if port.name in feed:
+                array = _arrays.to_array(feed[port.name], port)
+                _arrays.set_input(self._connection, job, index, array)
+            elif port.optional:
+                call(lib.vki_job_set_input, job, index, None)
+            else:
+                raise Error(ErrorCode.INVALID_ARGUMENT, f"input '{port.name}' is missing")
+        every = range(len(self._outputs))
+        wanted = _find(self._output_indices, "output", output_names or ()) or every
+        for index in every:
+            call(lib.vki_job_want_output, job, index, index in wanted)
+        return wanted
+
+    def _locate(self, name: str, array: Array) -> tuple[Handle, int]:
+        shared = _arrays.find_shared(self._client(), array)
+        if not shared or not array.dtype.isnative:
+            text = f"'{name}' is not a contiguous array from this session's shared_array()"
+            raise Error(ErrorCode.INVALID_ARGUMENT, text)
+        return shared
+
+    def _bind_output(self, job: Handle, index: int, array: Array | None) -> Array:
+        name = self._outputs[index].name
+        description = _arrays.describe_output(job, index)
+        if description is None:
+            text = f"the shape of output '{name}' depends on the inputs' elements; use run()"
+            raise Error(ErrorCode.UNSUPPORTED, text)
+        shape, dtype = description
+        if array is None:
+            array = self.shared_array(shape, dtype)
+        if (array.shape, array.dtype) != description:
+            text = f"output '{name}' is {dtype} {shape}, not {array.dtype} {array.shape}"
+            raise Error(ErrorCode.INVALID_ARGUMENT, text)
+        call(lib.vki_job_set_output, job, index, *self._locate(name, array), array.nbytes)
+        return array
+
+
+class BoundJob:
+    """Reads `inputs` and writes `outputs` in place each time it runs. `bind()` makes one."""
+
+    def __init__(
+        self,
+        session: InferenceSession,
+        job: Handle,
+        inputs: dict[str, Array],
+        outputs: dict[str, Array],
+    ) -> None:
+        self.inputs: Mapping[str, Array] = inputs
+        self.outputs: Mapping[str, Array] = outputs
+        self._session = session
+        self._job = job
+        self._error = ErrorText()
+        self._lock = threading.Lock()
+
+    def run(self) -> None:
+        self._session._client()
+        with self._lock:
+            if lib.vki_job_run(self._job, self._error):
+                raise self._error.exception()
+
+    @property
+    def gpu_ms(self) -> float:
+        """The last run's time on the device."""
+        with self._lock:
+            return float(lib.vki_job_gpu_ns(self._job)) * 1e-6
