@@ -15,6 +15,8 @@ enum {
     DEFAULT_THREADS = 128,
     /* One number for all usual lengths, so that they share a pipeline. */
     DEFAULT_ITEMS = 4,
+    /* Fewer threads than this read a long row in scattered pieces. */
+    COALESCED_TEAM = 8,
     THREAD_ELEMENTS_MAX = NORMALISE_ROW_MAX / DEFAULT_THREADS,
 };
 
@@ -72,7 +74,7 @@ static void offer_teams(const struct problem *problem, const struct caps *caps, 
 
     for (uint32_t team = 1; team < 2 * row_items; team *= 2) {
         uint32_t items = ceil_div(row_items, team);
-        if (items * lanes > THREAD_ELEMENTS_MAX)
+        if (items * lanes > THREAD_ELEMENTS_MAX || (team < COALESCED_TEAM && items > 2))
             continue;
         for (uint32_t threads = 64; threads <= (heavy ? 1024 : 256); threads *= heavy ? 2 : 4)
             offer_variant(variants, caps,

@@ -142,6 +142,7 @@ struct forced_choice {
     struct choices choices;
     struct tuning_key key;
     struct variant variant;
+    enum match match;
 };
 
 static enum match find_forced(const struct choices *choices, const struct tuning_key *key,
@@ -153,7 +154,7 @@ static enum match find_forced(const struct choices *choices, const struct tuning
         memcmp(key->global_size, forced->key.global_size, sizeof key->global_size) != 0)
         return MATCH_NONE;
     *ret = forced->variant;
-    return MATCH_EXACT;
+    return forced->match;
 }
 
 /* Compiling is slow in software, so there one in three such neighbours stands for the others. */
@@ -162,6 +163,12 @@ static bool is_sampled_out(const struct variants *variants, size_t i) {
            variants->items[i].algorithm == variants->items[i - 1].algorithm &&
            memcmp(variants->items[i].knobs, variants->items[i - 1].knobs,
                   sizeof variants->items[i].knobs) == 0;
+}
+
+/* There most also run as they would for a neighbouring size: unbaked, sharing pipelines. */
+static enum match match_for(size_t i) {
+    return gpu_caps(test_gpu())->vendor == VENDOR_SOFTWARE && i % 7 != 1 ? MATCH_NEAREST
+                                                                         : MATCH_EXACT;
 }
 
 void expect_every_variant(const struct trial *trial, const struct kernel *family,
@@ -187,6 +194,7 @@ void expect_every_variant(const struct trial *trial, const struct kernel *family
         if (is_sampled_out(&variants, i))
             continue;
         forced.variant = variants.items[i];
+        forced.match = match_for(i);
         expect_result_of(&varied, VARIANT_TEXT(&forced.variant), expected, count, tolerance);
     }
 }
