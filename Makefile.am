@@ -39,5 +39,5 @@ TIDY_FILES = $(sort $(filter %.c,$(DIST_SOURCES)))
 .PHONY: tidy
 tidy: $(TIDY_FILES:%=tidy/%)
 tidy/%: $(BUILT_SOURCES)
-	@report=$$(clang-tidy --quiet $(top_srcdir)/$* -- -std=gnu11 $(AM_CPPFLAGS) $(CPPFLAGS) 2>&1) || \
+	@report=$$(clang-tidy --quiet $(top_srcdir)/$* -- -std=gnu11 $(vkinferd_CPPFLAGS) $(CPPFLAGS) 2>&1) || \
 		{ printf '%s\n' "$$report"; exit 1; }

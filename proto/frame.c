@@ -46,7 +46,7 @@ static int reserve(uint8_t **bytes, size_t *start, size_t *end, size_t *capacity
         *start = 0;
         *end = used;
     }
-    if (*capacity - *end >= extra)
+    if (*bytes && *capacity - *end >= extra)
         return 0;
 
     size_t larger = *capacity ? *capacity * 2 : BUFFER_MIN;

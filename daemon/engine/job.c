@@ -232,7 +232,7 @@ static int set_input(struct job *job, size_t index, const struct input_spec *spe
 int job_add_input(struct job *job, const struct input_spec *spec, struct error *err) {
     const struct graph *graph = model_of(job)->graph;
     struct ports ports = {"input", graph->inputs, graph->input_count, loaded_model_find_input};
-    size_t index;
+    size_t index = 0;
 
     if (find_port(job, &ports, spec->name, job->inputs_added++, &index, err) < 0)
         return -1;
@@ -244,7 +244,7 @@ int job_add_input(struct job *job, const struct input_spec *spec, struct error *
 int job_add_output(struct job *job, const struct output_spec *spec, struct error *err) {
     const struct graph *graph = model_of(job)->graph;
     struct ports ports = {"output", graph->outputs, graph->output_count, loaded_model_find_output};
-    size_t index;
+    size_t index = 0;
 
     if (find_port(job, &ports, spec->name, job->output_count, &index, err) < 0)
         return -1;

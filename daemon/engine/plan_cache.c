@@ -68,6 +68,7 @@ static void insert(struct plan_cache *cache, struct cached_plan *plan) {
 /* Moves the cache's reference to `removed`, a list to be freed once the lock is given up. */
 static void remove_plan(struct plan_cache *cache, struct cached_plan *plan,
                         struct cached_plan **removed) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds every listed plan */
     HASH_DELETE(hh, cache->table, plan);
     DL_DELETE(cache->by_age, plan);
     LL_PREPEND(*removed, plan);
