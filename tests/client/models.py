@@ -1,0 +1,68 @@
+"""Small models for the clients' tests."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike, NDArray
+from onnx import helper, numpy_helper
+
+Shape = Sequence[int | str] | None
+
+
+def port(name: str, shape: Shape, dtype: DTypeLike = np.float32) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+    )
+
+
+def save(
+    path: Path,
+    nodes: list[onnx.NodeProto],
+    inputs: list[onnx.ValueInfoProto],
+    outputs: list[onnx.ValueInfoProto],
+    **weights: NDArray[Any],
+) -> Path:
+    tensors = [numpy_helper.from_array(array, name) for name, array in weights.items()]
+    graph = helper.make_graph(nodes, "graph", inputs, outputs, tensors)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    helper.set_model_props(model, {"stride": "32"})
+    onnx.save(model, path)
+    return path
+
+
+def identity(folder: Path, shape: Shape, dtype: DTypeLike = np.float32) -> Path:
+    nodes = [helper.make_node("Identity", ["x"], ["y"])]
+    return save(
+        folder / "identity.onnx", nodes, [port("x", shape, dtype)], [port("y", shape, dtype)]
+    )
+
+
+def dense(folder: Path) -> Path:
+    """y = x w + b and z = Relu(y), where b may be overridden."""
+    random = np.random.default_rng(1)
+    return save(
+        folder / "dense.onnx",
+        [
+            helper.make_node("Gemm", ["x", "w", "b"], ["y"], name="product"),
+            helper.make_node("Relu", ["y"], ["z"]),
+        ],
+        [port("x", ["batch", 32]), port("b", [10])],
+        [port("y", ["batch", 10]), port("z", ["batch", 10])],
+        w=random.standard_normal((32, 10), np.float32),
+        b=random.standard_normal(10, np.float32),
+    )
+
+
+def unsupported(folder: Path) -> Path:
+    nodes = [
+        helper.make_node("Frobnicate", ["x"], ["t"]),
+        helper.make_node("Mystify", ["t"], ["y"]),
+    ]
+    return save(folder / "odd.onnx", nodes, [port("x", [1])], [port("y", [1])])
+
+
+def rows(count: int, seed: int = 0) -> NDArray[np.float32]:
+    return np.random.default_rng(seed).standard_normal((count, 32), np.float32)

@@ -1,0 +1,140 @@
+"""The Python package, as pip builds and installs it."""
+
+import importlib
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from onnx import helper
+
+from tests.client import models
+from tests.support.daemon import SOURCE
+
+
+@pytest.fixture(scope="module")
+def vkinfer(tmp_path_factory, daemon):
+    target = tmp_path_factory.mktemp("site")
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-build-isolation"]
+    subprocess.run(
+        [*install, "--no-deps", "--target", target, SOURCE / "client/python"], check=True
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(target)
+        patch.setenv("VKINFER_SOCKET", str(daemon.socket))
+        importlib.import_module("vkinfer.backend")
+        yield sys.modules["vkinfer"]
+
+
+@pytest.fixture
+def sessions(vkinfer, tmp_path):
+    """The same lines make ours and ONNX Runtime's."""
+
+    def make(ort):
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+        return ort.InferenceSession(
+            models.dense(tmp_path), options, providers=["CPUExecutionProvider"]
+        )
+
+    return make(vkinfer), make(onnxruntime)
+
+
+def test_signature(sessions):
+    def describe(session):
+        groups = session.get_inputs(), session.get_outputs(), session.get_overridable_initializers()
+        ports = [[(port.name, port.type, port.shape) for port in group] for group in groups]
+        return (
+            ports,
+            session.get_modelmeta().custom_metadata_map,
+            session.get_modelmeta().graph_name,
+        )
+
+    assert describe(sessions[0]) == describe(sessions[1])
+
+
+def test_run(sessions):
+    ours, theirs = sessions
+    for names, feed in [
+        (["z", "y"], {"b": np.arange(10, dtype=np.float32), "x": models.rows(2)}),
+        (None, {"x": models.rows(2000)[::2]}),
+        (["z"], {"x": models.rows(1).tolist()}),
+    ]:
+        assert_allclose(ours.run(names, feed), theirs.run(names, feed), atol=1e-5)
+
+
+def test_threads(sessions):
+    ours, theirs = sessions
+    feeds = [{"x": models.rows(1 + 900 * (seed % 2), seed)} for seed in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda feed: ours.run(None, feed), feeds))
+    for feed, result in zip(feeds, results, strict=True):
+        assert_allclose(result, theirs.run(None, feed), atol=1e-5)
+
+
+def test_shared_arrays(sessions, vkinfer):
+    ours, theirs = sessions
+    x = ours.shared_array((5, 32))[2:]
+    z = ours.shared_array((3, 10))
+    whole, part = ours.bind({"x": x}), ours.bind({"x": x}, {"z": z})
+    for seed in range(2):
+        x[:], z[:] = models.rows(3, seed), np.nan
+        whole.run()
+        part.run()
+        expected = theirs.run(None, {"x": x})
+        assert_allclose([whole.outputs["y"], z], expected, atol=1e-5)
+        assert_allclose(ours.run(None, {"x": x}), expected, atol=1e-5)
+    with pytest.raises(vkinfer.Error, match="shared_array"):
+        ours.bind({"x": x.copy()})
+    with pytest.raises(vkinfer.Error, match="output 'z' is float32"):
+        ours.bind({"x": x}, {"z": z.view(np.int32)})
+
+
+def test_errors(sessions, vkinfer, tmp_path):
+    ours, _ = sessions
+    new, code = vkinfer.InferenceSession, vkinfer.ErrorCode
+    for action, expected, cause in [
+        (lambda: ours.run(None, {}), code.INVALID_ARGUMENT, "'x' is missing"),
+        (lambda: ours.run(["q"], {"x": models.rows(1)}), code.INVALID_ARGUMENT, "no output 'q'"),
+        (lambda: ours.run(None, {"x": models.rows(1).T}), code.INVALID_ARGUMENT, "'x'"),
+        (lambda: ours.run(None, {"x": np.array(["a"])}), code.UNSUPPORTED, "'x'"),
+        (lambda: new(models.unsupported(tmp_path)), code.UNSUPPORTED, "Frobnicate"),
+        (lambda: new(models.dense(tmp_path).read_bytes()[:500]), code.INVALID_MODEL, "."),
+        (lambda: new(tmp_path / "none"), code.NOT_FOUND, "none"),
+        (lambda: new(b"", socket=tmp_path / "none"), code.NO_DAEMON, "none"),
+    ]:
+        with pytest.raises(vkinfer.Error, match=cause) as caught:
+            action()
+        assert caught.value.code is expected
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_leaves_the_connection_alone(vkinfer, tmp_path):
+    session = vkinfer.InferenceSession(models.identity(tmp_path, [1]))
+    if (child := os.fork()) == 0:
+        code = 0
+        try:
+            session.run(None, {"x": [1]})
+        except vkinfer.Error as error:
+            code = error.code
+        finally:
+            del session
+            os._exit(code != vkinfer.ErrorCode.DISCONNECTED)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_array_equal(session.run(None, {"x": [2]}), [[2]])
+
+
+def test_backend(sessions, vkinfer, tmp_path):
+    x = models.rows(2)
+    result = vkinfer.backend.prepare(onnx.load(models.dense(tmp_path))).run([x])
+    assert_allclose([result[0], result["z"]], sessions[1].run(None, {"x": x}), atol=1e-5)
+    node = helper.make_node("Sub", ["a", "b"], ["c"])
+    assert_array_equal(
+        vkinfer.backend.run_node(node, [x, np.float32(1)], opset_version=17), [x - 1]
+    )
