@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -43,20 +44,23 @@ class WheelForAnyPython(bdist_wheel):
         return "py3", "none", super().get_tag()[2]
 
 
-setup(
-    version=VERSION,
-    cmdclass={"build_ext": BuildLibrary, "bdist_wheel": WheelForAnyPython},
-    ext_modules=[
-        Extension(
-            "vkinfer.libvkinfer",
-            sources=[],
-            define_macros=[("_GNU_SOURCE", None), ("PACKAGE_VERSION", f'"{VERSION}"')],
-            extra_compile_args=["-std=gnu11", "-pthread", "-fno-strict-aliasing", "-g0"],
-            extra_link_args=[
-                "-pthread",
-                "-l:libprotobuf-c.a",
-                f"-Wl,--version-script={LIBRARY / 'libvkinfer.map'}",
-            ],
-        )
-    ],
-)
+# Generated C stays out of the source tree, and no build reuses an earlier one's library.
+with tempfile.TemporaryDirectory() as scratch:
+    setup(
+        version=VERSION,
+        options={"build": {"build_base": scratch}},
+        cmdclass={"build_ext": BuildLibrary, "bdist_wheel": WheelForAnyPython},
+        ext_modules=[
+            Extension(
+                "vkinfer.libvkinfer",
+                sources=[],
+                define_macros=[("_GNU_SOURCE", None), ("PACKAGE_VERSION", f'"{VERSION}"')],
+                extra_compile_args=["-std=gnu11", "-pthread", "-fno-strict-aliasing", "-g0"],
+                extra_link_args=[
+                    "-pthread",
+                    "-l:libprotobuf-c.a",
+                    f"-Wl,--version-script={LIBRARY / 'libvkinfer.map'}",
+                ],
+            )
+        ],
+    )
