@@ -1,5 +1,6 @@
 # One non-recursive build. Each folder lists its own files in a fragment included below.
 ACLOCAL_AMFLAGS = -I m4
+ARFLAGS = cr
 
 AM_CPPFLAGS = -D_GNU_SOURCE -include $(top_builddir)/config.h \
 	-I$(top_srcdir)/daemon -I$(top_builddir)/daemon -I$(top_srcdir) -I$(top_builddir) \

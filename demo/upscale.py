@@ -12,6 +12,8 @@ from PIL import Image
 from tests.support.daemon import BUILD, CommandError, Daemon, start_daemon
 
 MODEL = Path(__file__).with_name("upscaler.onnx")
+# A quarter of the photograph, which keeps the demo short where there is no GPU.
+PORTRAIT = (96, 0, 352, 256)
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ def psnr(picture: Image.Image, original: Image.Image) -> float:
 
 def compare(daemon: Daemon, folder: Path) -> Comparison:
     """Halves a photograph that the network was not trained on, and restores it in both ways."""
-    original = Image.fromarray(skimage.data.astronaut())
+    original = Image.fromarray(skimage.data.astronaut()).crop(PORTRAIT)
     small = original.resize((original.width // 2, original.height // 2), Image.Resampling.BICUBIC)
     bicubic = small.resize(original.size, Image.Resampling.BICUBIC)
     small.save(folder / "small.png")
@@ -55,7 +57,7 @@ def main() -> int:
         print(error, file=sys.stderr)
         return 1
     print(f"Device:  {device}")
-    print(f"Time:    {result.gpu_ms:.2f} ms on the device, for 256x256 to 512x512")
+    print(f"Time:    {result.gpu_ms:.2f} ms on the device, for 128x128 to 256x256")
     print(f"PSNR:    {result.network_psnr:.2f} dB (bicubic: {result.bicubic_psnr:.2f} dB)")
     print(f"Written: {folder / 'upscaled.png'}, beside small.png and bicubic.png")
     return 0
