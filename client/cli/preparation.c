@@ -238,7 +238,7 @@ static void copy_channel(const struct array *array, const struct layout *layout,
         double element = array_get(array, element_at(layout, pixel, channel, preparation->bgr));
         double level = (element * std + mean) * scale;
         picture->pixels[pixel * layout->channels + channel] =
-            level > 0 ? (uint8_t)(MIN(level, UINT8_MAX) + 0.5) : 0;
+            level > 0 ? (uint8_t)lrint(MIN(level, UINT8_MAX)) : 0;
     }
 }
 
