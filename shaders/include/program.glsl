@@ -20,44 +20,55 @@ DECLARE_STEP(12) DECLARE_STEP(13) DECLARE_STEP(14) DECLARE_STEP(15)
 #define ALL_STEPS STEP_0, STEP_1, STEP_2, STEP_3, STEP_4, STEP_5, STEP_6, STEP_7, \
     STEP_8, STEP_9, STEP_10, STEP_11, STEP_12, STEP_13, STEP_14, STEP_15
 
-#define STEP_TYPES(step) (1u << STEP_FROM(step) | 1u << STEP_TO(step))
-#define FOUR_TYPES(a, b, c, d) (STEP_TYPES(a) | STEP_TYPES(b) | STEP_TYPES(c) | STEP_TYPES(d))
-const uint PROGRAM_TYPES = FOUR_TYPES(STEP_0, STEP_1, STEP_2, STEP_3) |
-                           FOUR_TYPES(STEP_4, STEP_5, STEP_6, STEP_7) |
-                           FOUR_TYPES(STEP_8, STEP_9, STEP_10, STEP_11) |
-                           FOUR_TYPES(STEP_12, STEP_13, STEP_14, STEP_15);
+/* Sets of what the program uses. Code behind a test of these is dropped before the driver unrolls
+ * the steps, rather than once in each copy. */
+#define OF_ALL_STEPS(bits) (bits(STEP_0) | bits(STEP_1) | bits(STEP_2) | bits(STEP_3) | \
+    bits(STEP_4) | bits(STEP_5) | bits(STEP_6) | bits(STEP_7) | bits(STEP_8) | bits(STEP_9) | \
+    bits(STEP_10) | bits(STEP_11) | bits(STEP_12) | bits(STEP_13) | bits(STEP_14) | bits(STEP_15))
+#define TYPE_BITS(step) (1u << STEP_FROM(step) | 1u << STEP_TO(step))
+#define UNARY_BIT(step) (STEP_OPCODE(step) < 32u ? 1u << (step & 31u) : 0u)
+#define BINARY_BIT(step) ((step & 32u) >> 5 << (step & 31u))
+const uint PROGRAM_TYPES = OF_ALL_STEPS(TYPE_BITS);
+const uint UNARY_OPCODES = OF_ALL_STEPS(UNARY_BIT), BINARY_OPCODES = OF_ALL_STEPS(BINARY_BIT);
 const bool WIDE = (PROGRAM_TYPES & TYPES_OF_8_BYTES) != 0u;
+const bool HAS_INTEGERS = (PROGRAM_TYPES & ~(1u | 1u << F32 | 1u << F16)) != 0u;
+#define USES(code) ((((code) < 32 ? UNARY_OPCODES : BINARY_OPCODES) >> (code) % 32 & 1u) != 0u)
+#define ON(code, expression) if (USES(code)) { if (opcode == (code)) result = expression; }
+
+vec4 float_remainders(vec4 x, vec4 y) {
+    UNROLL(lane, 4)
+        x[lane] = float_remainder(x[lane], y[lane]);
+    return x;
+}
 
 vec4 float_step(uint opcode, vec4 x, vec4 y) {
-    switch (opcode) {
-    case OP_NEG: return -x;
-    case OP_ABS: return abs(x);
-    case OP_FLOOR: return floor(x);
-    case OP_CEIL: return ceil(x);
-    case OP_ROUND: return roundEven(x);
-    case OP_SQRT: return safe_sqrt(x);
-    case OP_EXP: return exp(x);
-    case OP_EXPM1: return exp_minus_1(x);
-    case OP_LOG: return safe_log(x);
-    case OP_LOG1P: return log_1_plus(x);
-    case OP_SIN: case OP_COS: return shifted_sine(x, int(opcode == OP_COS));
-    case OP_ATAN: return arc_tangent(x);
-    case OP_TANH: return hyperbolic_tangent(x);
-    case OP_ERF: return error_function(x);
-    case OP_SIGMOID: return sigmoid(x);
-    case OP_ADD: return x + y;
-    case OP_SUB: return x - y;
-    case OP_MUL: return x * y;
-    case OP_DIV: return x / y;
-    case OP_DIV_EXACT: return exact_quotient(x, y);
-    case OP_POW: return power(x, y);
-    case OP_MIN: return minimum(x, y);
-    case OP_MAX: return maximum(x, y);
-    default:
-        UNROLL(lane, 4)
-            x[lane] = float_remainder(x[lane], y[lane]);
-        return x;
-    }
+    vec4 result = x;
+    ON(OP_NEG, -x)
+    ON(OP_ABS, abs(x))
+    ON(OP_FLOOR, floor(x))
+    ON(OP_CEIL, ceil(x))
+    ON(OP_ROUND, roundEven(x))
+    ON(OP_SQRT, safe_sqrt(x))
+    ON(OP_EXP, exp(x))
+    ON(OP_EXPM1, exp_minus_1(x))
+    ON(OP_LOG, safe_log(x))
+    ON(OP_LOG1P, log_1_plus(x))
+    ON(OP_ATAN, arc_tangent(x))
+    ON(OP_TANH, hyperbolic_tangent(x))
+    ON(OP_ERF, error_function(x))
+    ON(OP_SIGMOID, sigmoid(x))
+    ON(OP_ADD, x + y)
+    ON(OP_SUB, x - y)
+    ON(OP_MUL, x * y)
+    ON(OP_DIV, x / y)
+    ON(OP_DIV_EXACT, exact_quotient(x, y))
+    ON(OP_POW, power(x, y))
+    ON(OP_MIN, minimum(x, y))
+    ON(OP_MAX, maximum(x, y))
+    ON(OP_SIN, shifted_sine(x, 0))
+    ON(OP_COS, shifted_sine(x, 1))
+    ON(OP_REM, float_remainders(x, y))
+    return result;
 }
 /* clang-format on */
 
@@ -84,30 +95,31 @@ uvec4 integer_power(uint type, uvec4 base, uvec4 exponent) {
     return mix(result, of_negative, integers_less(type, exponent, uvec4(0)));
 }
 
+uvec4 shifted_right(uint type, uvec4 x, uvec4 bits) {
+    if (IS_SIGNED(type))
+        return uvec4(ivec4(x) >> min(bits, 31u));
+    return mix(uvec4(0), x >> (bits & 31u), lessThan(bits, uvec4(32)));
+}
+
 /* clang-format off */
 uvec4 integer_step(uint opcode, uint type, uvec4 x, uvec4 y) {
-    switch (opcode) {
-    case OP_NEG: return -x;
-    case OP_ABS: return IS_SIGNED(type) ? uvec4(abs(ivec4(x))) : x;
-    case OP_ADD: return x + y;
-    case OP_SUB: return x - y;
-    case OP_MUL: return x * y;
-    case OP_DIV: case OP_REM: {
-        uvec4 quotient = integer_quotient(type, x, y);
-        return opcode == OP_DIV ? quotient : mix(x - quotient * y, y, equal(y, uvec4(0)));
-    }
-    case OP_POW: return integer_power(type, x, y);
-    case OP_MIN: return mix(x, y, integers_less(type, y, x));
-    case OP_MAX: return mix(x, y, integers_less(type, x, y));
-    case OP_AND: return x & y;
-    case OP_OR: return x | y;
-    case OP_XOR: return x ^ y;
-    case OP_SHIFT_LEFT: return mix(uvec4(0), x << (y & 31u), lessThan(y, uvec4(32)));
-    default:
-        if (IS_SIGNED(type))
-            return uvec4(ivec4(x) >> min(y, 31u));
-        return mix(uvec4(0), x >> (y & 31u), lessThan(y, uvec4(32)));
-    }
+    uvec4 result = x;
+    ON(OP_NEG, -x)
+    ON(OP_ABS, IS_SIGNED(type) ? uvec4(abs(ivec4(x))) : x)
+    ON(OP_ADD, x + y)
+    ON(OP_SUB, x - y)
+    ON(OP_MUL, x * y)
+    ON(OP_DIV, integer_quotient(type, x, y))
+    ON(OP_REM, mix(x - integer_quotient(type, x, y) * y, y, equal(y, uvec4(0))))
+    ON(OP_POW, integer_power(type, x, y))
+    ON(OP_MIN, mix(x, y, integers_less(type, y, x)))
+    ON(OP_MAX, mix(x, y, integers_less(type, x, y)))
+    ON(OP_AND, x & y)
+    ON(OP_OR, x | y)
+    ON(OP_XOR, x ^ y)
+    ON(OP_SHIFT_LEFT, mix(uvec4(0), x << (y & 31u), lessThan(y, uvec4(32))))
+    ON(OP_SHIFT_RIGHT, shifted_right(type, x, y))
+    return result;
 }
 /* clang-format on */
 
@@ -138,25 +150,23 @@ uvec4 cast_step(uint from, uint to, uvec4 x) {
 
 uvec4 run_step(uint step, uvec4 x, uvec4 y, uvec4 z) {
     uint opcode = STEP_OPCODE(step), from = STEP_FROM(step), to = STEP_TO(step);
-    if (opcode == OP_SELECT)
-        return mix(z, y, notEqual(LANES == 1 ? x.xxxx : x, uvec4(0)));
+    uvec4 result = from_floats(float_step(opcode, as_floats(x), as_floats(y)));
+
+    if (HAS_INTEGERS) {
+        if (!IS_FLOAT(from))
+            result = wrap_integers(to, integer_step(opcode, from, x, y));
+        if (opcode >= OP_EQUAL)
+            result = compare_step(opcode, from, x, y);
+    }
+    ON(OP_CAST, cast_step(from, to, x))
+    ON(OP_BITCAST, IS_2_BYTES(to) ? unpack_2_bytes(to, pack_2_bytes(from, x)) : wrap_integers(to, x))
 #ifndef NO_WIDE_STEPS
     if (WIDE) {
         if (IS_8_BYTES(from) || IS_8_BYTES(to))
-            return wide_step(opcode, from, to, x.xy, y.xy);
+            result = wide_step(opcode, from, to, x.xy, y.xy);
     }
 #endif
-    if (opcode == OP_BITCAST && IS_2_BYTES(to))
-        return unpack_2_bytes(to, pack_2_bytes(from, x));
-    if (opcode == OP_BITCAST)
-        return wrap_integers(to, x);
-    if (opcode == OP_CAST)
-        return cast_step(from, to, x);
-    if (opcode >= OP_EQUAL)
-        return compare_step(opcode, from, x, y);
-    if (IS_FLOAT(from))
-        return from_floats(float_step(opcode, as_floats(x), as_floats(y)));
-    return wrap_integers(to, integer_step(opcode, from, x, y));
+    return opcode == OP_SELECT ? mix(z, y, notEqual(LANES == 1 ? x.xxxx : x, uvec4(0))) : result;
 }
 
 /* `slots` holds one pack of every slot, the kernel's own result first. */
