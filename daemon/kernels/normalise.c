@@ -17,6 +17,7 @@ enum {
     DEFAULT_ITEMS = 4,
     /* Fewer threads than this read a long row in scattered pieces. */
     COALESCED_TEAM = 8,
+    PREFETCHED_ELEMENTS_MAX = 24,
     THREAD_ELEMENTS_MAX = NORMALISE_ROW_MAX / DEFAULT_THREADS,
 };
 
@@ -115,6 +116,9 @@ static int prepare(struct launch *launch, struct error *err) {
     launch->constants[0] = attributes->kind;
     launch->constants[1] = knobs[KNOB_ITEMS];
     launch->constants[2] = launch->caps->subgroup_size;
+    /* In software it hides no latency, and takes seconds to compile. */
+    launch->constants[3] = launch->caps->vendor != VENDOR_SOFTWARE &&
+                           knobs[KNOB_ITEMS] * knobs[KNOB_LANES] <= PREFETCHED_ELEMENTS_MAX;
     launch_parameters(launch, &parameters, sizeof parameters);
     launch_track(launch, 1, &problem->inputs[0]);
     launch_frame(launch, order, true, knobs[KNOB_LANES]);

@@ -102,17 +102,17 @@ double double_log1p(double x) {
     return abs(x) < 0.5 ? 2 * odd_series(x / (2 + x), 1) : double_log(1 + x);
 }
 
-/* sin(x + quarter_turns * pi / 2). The parts of pi / 2 have 24 bits, so that their products with
+/* sin(x + quarter_turns * pi / 2). The parts of pi / 2 have 23 bits, so that their products with
  * the count of quarter turns are exact for |x| up to about 10^9. */
 double double_shifted_sine(double x, int quarter_turns) {
     if (!double_is_finite(x))
         return DOUBLE_NAN;
 
     double turns = roundEven(x * 0.63661977236758134308LF);
-    precise double r = fma(turns, -1.570796251296997070312LF, x);
-    r = fma(turns, -7.549789415861596353352e-8LF, r);
-    r = fma(turns, -5.390302529957764765545e-15LF, r);
-    r = fma(turns, -3.282003542873500474440e-22LF, r);
+    precise double r = x - turns * 1.57079625129699707e+00LF;
+    r = r - turns * 7.54978941586159635e-08LF;
+    r = r - turns * 5.39030252995776477e-15LF;
+    r = r - turns * 3.28200354287350047e-22LF;
     r = clamp(r, -1, 1);
 
     int quadrant = int(turns - 4 * floor(turns * 0.25)) + quarter_turns;

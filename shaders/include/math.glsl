@@ -66,19 +66,47 @@ vec4 log_1_plus(vec4 x) {
     return select_where(lessThan(abs(x), vec4(0.33)), log_of_ratio(x / (2 + x)), safe_log(1 + x));
 }
 
+/* For |x| from 2^13 on: the nearest count of quarter turns, modulo 4, and the angle that is left.
+ * As Payne and Hanek showed, only a window of the bits of 2 / pi matters; the rest give whole turns
+ * or nothing. */
+float reduce_large_angle(float x, out int turns) {
+    const uint two_over_pi[8] = uint[](0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u,
+                                       0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu);
+    uint bits = floatBitsToUint(abs(x));
+    uint first = (bits >> 23) - 120;
+    uvec3 window, high, low;
+    UNROLL(i, 3)
+        window[i] = two_over_pi[first / 32 + i] << first % 32 |
+                    two_over_pi[first / 32 + i + 1] >> 1 >> 31 - first % 32;
+    umulExtended(window, uvec3(bits & 0x7fffffu | 0x800000u), high, low);
+
+    uint lower = low.y + high.z;
+    uint upper = low.x + high.y + uint(lower < high.z);
+    float rest = float(int(upper << 2 | lower >> 30)) + float(lower << 2) / 4294967296.0;
+    turns = int(upper + (1u << 29) >> 30) * (x < 0 ? -1 : 1);
+    return bits < 0x7f800000u ? sign(x) * rest * (1.57079632679 / 4294967296.0) : NOT_A_NUMBER;
+}
+
 /* sin(x + quarter_turns * pi / 2). Pi / 2 is taken in four parts, whose products with the count of
- * quarter turns are exact for |x| up to about 10^4 even where fma() rounds twice. */
+ * quarter turns are exact for |x| below 2^13. Drivers regroup fma(), even in a precise
+ * expression, so there is none here. */
 vec4 shifted_sine(vec4 x, int quarter_turns) {
     vec4 turns = roundEven(x * 0.63661977236758134);
-    precise vec4 r = fma(turns, vec4(-1.5703125), x);
-    r = fma(turns, vec4(-4.837512969970703125e-4), r);
-    r = fma(turns, vec4(-7.549533620476723e-8), r);
-    r = fma(turns, vec4(-2.5633440682570896e-12), r);
+    precise vec4 r = x - turns * 1.5703125;
+    r = r - turns * 4.837512969970703125e-4;
+    r = r - turns * 7.549533620476723e-8;
+    r = r - turns * 2.5633440682570896e-12;
+
+    ivec4 quadrant = ivec4(turns);
+    UNROLL(lane, 4) {
+        if (abs(x[lane]) >= 8192)
+            r[lane] = reduce_large_angle(x[lane], quadrant[lane]);
+    }
+    quadrant += quarter_turns;
 
     vec4 z = r * r;
     vec4 sine = r + r * z * (-1.0 / 6 + z * (1.0 / 120 + z * (-1.0 / 5040 + z * (1.0 / 362880))));
     vec4 cosine = 1 + z * (-0.5 + z * (1.0 / 24 + z * (-1.0 / 720 + z * (1.0 / 40320))));
-    ivec4 quadrant = ivec4(turns) + quarter_turns;
     vec4 result = select_where(equal(quadrant & 1, ivec4(0)), sine, cosine);
     return select_where(equal(quadrant & 2, ivec4(0)), result, -result);
 }
@@ -124,6 +152,7 @@ vec4 power(vec4 x, vec4 y) {
     bvec4 odd = equal(fract(y * 0.5), vec4(0.5));
     result = select_where(odd, with_sign_of(result, x), result);
     vec4 of_negative = select_where(equal(floor(y), y), result, vec4(NOT_A_NUMBER));
+    of_negative = select_where(equal(x, vec4(-INFINITY)), result, of_negative);
     result = select_where(lessThan(x, vec4(0)), of_negative, result);
     return select_where(equal(y, vec4(0)), vec4(1), result);
 }

@@ -13,10 +13,10 @@
 KERNEL_CONSTANT(0) uint KIND = NORMALISE_SOFTMAX;
 KERNEL_CONSTANT(1) uint ITEMS = 1;
 KERNEL_CONSTANT(2) uint SUBGROUP = 1;
+/* Operands are fetched with the row, rather than after its statistics. */
+KERNEL_CONSTANT(3) bool PREFETCH = false;
 
 const bool EXPONENTIAL = KIND == NORMALISE_SOFTMAX || KIND == NORMALISE_LOG_SOFTMAX;
-/* Operands are fetched with the row, rather than after its statistics, while registers last. */
-const bool PREFETCH = ITEMS * PACKS <= 6;
 
 shared float exchange[2][THREADS];
 
