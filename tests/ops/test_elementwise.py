@@ -111,7 +111,7 @@ def expect_close(found, expected, units, what):
     rounded = expected.astype(found.dtype)
     tolerance = float(limits.eps) * (np.minimum(units, 1) if found.dtype == np.float16 else units)
     right = np.isclose(found, rounded, tolerance, 2 * float(limits.tiny), equal_nan=True)
-    wrong = [(found[*at], rounded[*at], at.tolist()) for at in np.argwhere(~right)[:4]]
+    wrong = [(at, found.flat[at], rounded.flat[at]) for at in np.flatnonzero(~right)[:4]]
     assert not wrong, what
 
 
