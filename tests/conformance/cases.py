@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from tests.conformance.faulty import reference_for
 from tests.support.jobs import Array, JobError, Runner
 
 INSTALLED_DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
@@ -22,6 +23,8 @@ class Verdict(Enum):
     REFUSED = "refused"
     # The expected values are NumPy's random numbers. Types and shapes are right.
     RANDOM = "random"
+    # The stored outputs are in error, and the result equals that of faulty.py.
+    FAULTY = "faulty"
     WRONG = "wrong"
 
 
@@ -90,6 +93,12 @@ def with_constant_inputs(model: onnx.ModelProto, inputs: dict[str, Path]) -> onn
     return result
 
 
+def stand_ins(model: onnx.ModelProto) -> dict[str, Array]:
+    """No client can send a sequence or an optional. With these, the daemon gets to refuse them."""
+    others = (entry for entry in model.graph.input if not entry.type.HasField("tensor_type"))
+    return {entry.name: np.zeros(1, np.float32) for entry in others}
+
+
 def run_data_set(runner: Runner, folder: Path, constants: bool) -> Outcome:
     path = folder.parent / "model.onnx"
     model = onnx.load(path)
@@ -97,8 +106,10 @@ def run_data_set(runner: Runner, folder: Path, constants: bool) -> Outcome:
     names = [entry.name for entry in model.graph.input if entry.name not in weights]
     inputs = {name: folder / f"input_{index}.pb" for index, name in enumerate(names)}
     is_random = draws_random_numbers(model, inputs)
+    fed = dict(inputs)
+    subject = with_constant_inputs(model, fed) if constants else path
     try:
-        found = runner.run(with_constant_inputs(model, inputs) if constants else path, inputs)
+        found = runner.run(subject, fed | stand_ins(model))
     except JobError as error:
         verdict = Verdict.REFUSED if error.code in REFUSAL_CODES else Verdict.WRONG
         return Outcome(verdict, str(error))
@@ -108,9 +119,11 @@ def run_data_set(runner: Runner, folder: Path, constants: bool) -> Outcome:
         tolerances |= json.loads((folder.parent / "data.json").read_text())
     count = len(list(folder.glob("output_*.pb")))
     expected = [read_tensor(folder / f"output_{index}.pb") for index in range(count)]
-    if difference := compare(found, expected, None if is_random else tolerances):
-        return Outcome(Verdict.WRONG, difference)
-    return Outcome(Verdict.RANDOM if is_random else Verdict.PASSED)
+    verdict = Verdict.RANDOM if is_random else Verdict.PASSED
+    if reference := reference_for(folder.parent.name):
+        verdict, expected = Verdict.FAULTY, [reference(*map(read_tensor, inputs.values()))]
+    difference = compare(found, expected, None if is_random else tolerances)
+    return Outcome(Verdict.WRONG, difference) if difference else Outcome(verdict)
 
 
 def run_case(runner: Runner, folder: Path, constants: bool = False) -> Outcome:

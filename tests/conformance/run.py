@@ -13,8 +13,8 @@ from tests.support.jobs import Runner, add_daemon_options, runner_for
 
 KNOWN = Path(__file__).with_name("known.txt")
 KNOWN_HEADING = """\
-# The cases of onnx 1.21.0 that do not pass: those that are refused by name, and those whose
-# expected values are NumPy's random numbers. `--update` rewrites this file.
+# The cases of onnx 1.21.0 that do not pass, with the verdicts that cases.py explains.
+# `python -m tests.conformance.run --update` rewrites this file.
 """
 
 
@@ -28,7 +28,7 @@ def write_known(outcomes: dict[str, Outcome]) -> None:
     lines = [
         f"{verdict.value} {name}\n"
         for name, verdict in known.items()
-        if verdict in (Verdict.REFUSED, Verdict.RANDOM)
+        if verdict not in (Verdict.PASSED, Verdict.WRONG)
     ]
     KNOWN.write_text(KNOWN_HEADING + "".join(sorted(lines)))
 
