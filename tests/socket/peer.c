@@ -24,7 +24,7 @@ static void *allocate(struct peer *peer, size_t bytes) {
 static void *keep(struct peer *peer, const void *data, size_t bytes) {
     void *copy = allocate(peer, bytes);
 
-    return bytes > 0 ? memcpy(copy, data, bytes) : copy;
+    return data ? memcpy(copy, data, bytes) : copy;
 }
 
 #define KEPT(peer, Type, ...) \

@@ -47,6 +47,7 @@ static uint64_t tune(struct peer *peer, uint64_t model) {
 
     for (; reply && reply->body_case == VKIP__REPLY__BODY_PROGRESS; reply = peer_receive(peer))
         done = reply->progress->done;
+    cr_assert_not_null(reply);
     expect_success(reply);
     cr_assert_eq(done, reply->tune->searched);
     return reply->tune->searched;
