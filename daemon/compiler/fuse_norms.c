@@ -5,7 +5,8 @@
  *     exp(y) / sum(exp(y))                 softmax, where y is x or x - max(x)
  *     y - log(sum(exp(y)))                 log-softmax
  *
- * Casts between halves and floats may stand anywhere. */
+ * Casts between halves and floats may stand anywhere. A detour through doubles goes too: PyTorch
+ * writes one into the layer norms of a model of halves. */
 #include "compiler/passes.h"
 #include "ops/core/normalise.h"
 
@@ -47,14 +48,22 @@ static bool reduces_difference(const struct value *statistic, uint32_t reduction
            argument(statistic, 1) == argument(y, 1);
 }
 
+static bool is_square(const struct value *value, const struct value *y) {
+    return value_is_op(value, OP_MUL) && argument(value, 0) == y && argument(value, 1) == y;
+}
+
+static bool is_mean_square(const struct value *value, const struct value *y) {
+    return reduces(value, REDUCE_MEAN, TERM_SQUARE, y) ||
+           reduces_difference(value, REDUCE_MEAN, TERM_SQUARED_DEVIATION, y) ||
+           (is_reduction(value, REDUCE_MEAN, TERM_PLAIN) && is_square(argument(value, 0), y));
+}
+
 /* mean(x^2) - mean(x)^2, where y is x - mean(x). */
 static bool is_variance_by_moments(const struct value *value, const struct value *y) {
     if (!value_is_op(value, OP_SUB) || !is_centred(y, REDUCE_MEAN, argument(value, 0)))
         return false;
-    const struct value *square = argument(value, 1);
-    return reduces(argument(value, 0), REDUCE_MEAN, TERM_SQUARE, argument(y, 0)) &&
-           value_is_op(square, OP_MUL) && argument(square, 0) == argument(y, 1) &&
-           argument(square, 1) == argument(y, 1);
+    return is_mean_square(argument(value, 0), argument(y, 0)) &&
+           is_square(argument(value, 1), argument(y, 1));
 }
 
 static struct value *without_epsilon(struct value *value, double *epsilon) {
@@ -74,8 +83,7 @@ static bool find_scaling(struct value *y, struct value *radicand, struct found *
     double epsilon = 0;
     const struct value *spread = without_epsilon(radicand, &epsilon);
 
-    if (!is_variance_by_moments(spread, y) && !reduces(spread, REDUCE_MEAN, TERM_SQUARE, y) &&
-        !reduces_difference(spread, REDUCE_MEAN, TERM_SQUARED_DEVIATION, y))
+    if (!is_variance_by_moments(spread, y) && !is_mean_square(spread, y))
         return false;
     if (is_centred(y, REDUCE_MEAN, spread))
         *ret = (struct found){NORMALISE_STANDARD, y->inputs[0], spread, epsilon};
@@ -115,8 +123,11 @@ static bool find_product(struct value *y, const struct value *factor, struct fou
 }
 
 static bool find_norm(const struct value *value, struct found *ret) {
-    if (value->kind != VALUE_ELEMENTWISE || value->input_count != 2 ||
-        (value->dtype != DTYPE_F16 && value->dtype != DTYPE_F32))
+    if (value->dtype != DTYPE_F16 && value->dtype != DTYPE_F32)
+        return false;
+    if (value_is_op(value, OP_CAST) && value->inputs[0]->dtype == DTYPE_F64)
+        value = value->inputs[0];
+    if (value->kind != VALUE_ELEMENTWISE || value->input_count != 2)
         return false;
 
     struct value *left = argument(value, 0);
@@ -133,7 +144,8 @@ struct value *fuse_norms(struct builder *b, struct value *value) {
     struct found found;
     uint32_t axes = 0;
 
-    if (!find_norm(value, &found) || !shape_equal(&found.x->shape, &value->shape))
+    if (!find_norm(value, &found) || found.x->dtype == DTYPE_F64 ||
+        !shape_equal(&found.x->shape, &value->shape))
         return NULL;
     for (int axis = 0; axis < value->shape.rank; axis++)
         if (found.statistic->shape.dims[axis] != value->shape.dims[axis])

@@ -49,8 +49,9 @@ union scalar reduce_identity(uint32_t reduction, enum dtype dtype) {
     if (dtype_is_float(dtype))
         return (union scalar){.f = lowest ? -INFINITY : INFINITY};
 
-    size_t bits = dtype == DTYPE_BOOL ? 1 : 8 * dtype_size(dtype) - dtype_is_signed_int(dtype);
-    uint64_t largest = UINT64_MAX >> (64 - bits);
+    uint64_t largest = scalar_cast((union scalar){.i = -1}, DTYPE_I64, dtype).u;
+    if (dtype_is_signed_int(dtype))
+        largest = UINT64_MAX >> (65 - 8 * MAX(dtype_size(dtype), 1));
     if (!lowest)
         return (union scalar){.u = largest};
     return (union scalar){.u = dtype_is_signed_int(dtype) ? ~largest : 0};
@@ -153,7 +154,7 @@ static uint32_t default_splits(const struct geometry *geometry, const struct cap
     uint64_t each = load_count(geometry, width) / team;
     uint32_t splits = 1;
 
-    if (each > THREAD_LOADS_TO_SPLIT && groups < caps->compute_units)
+    if (each > THREAD_LOADS_TO_SPLIT && groups < 2 * (uint64_t)caps->compute_units)
         while (groups * splits < 4 * (uint64_t)caps->compute_units &&
                each / splits >= 2 * (uint64_t)REDUCE_LOADS)
             splits *= 2;

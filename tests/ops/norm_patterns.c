@@ -130,6 +130,15 @@ Test(norm_patterns, layer_norms) {
                        {"Cast", "root", "narrow", DTYPE_F16}, {"Div", "d,narrow", "y"}));
 }
 
+Test(norm_patterns, layer_norm_of_halves_by_way_of_doubles) {
+    expect_fused(NORMALISE_STANDARD, DTYPE_F16,
+                 LINES(CENTRING, {"Cast", "d", "wide", DTYPE_F64}, {"Pow", "wide,two", "square"},
+                       {"ReduceMean", "square", "spread", -1},
+                       {"Cast", "epsilon", "small", DTYPE_F64}, {"Add", "spread,small", "padded"},
+                       {"Sqrt", "padded", "root"}, {"Div", "wide,root", "normal"},
+                       {"Cast", "normal", "y", DTYPE_F16}));
+}
+
 Test(norm_patterns, rms_norms) {
     expect_fused(NORMALISE_RMS, DTYPE_F16,
                  LINES({"Cast", "x", "wide", DTYPE_F32}, {"Pow", "wide,two", "square"},

@@ -3,7 +3,7 @@ layouts that ONNX's suite leaves out."""
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
 from tests.support.jobs import JobError, make_model, reference_session
 
@@ -94,6 +94,37 @@ def test_weights_fold_to_what_the_reference_computes(runner, op, extra, attribut
     ]
     model = make_model(nodes, inputs, ["y"], constants)
     expect_near(runner.run(model, inputs)[0], reference_session(model).run(None, inputs)[0])
+
+
+@pytest.mark.parametrize("source", ["counted", "repeated", "reversed", "offset"])
+def test_views_as_the_input_of_each_kernel(runner, source):
+    inputs = {"x": (noise(3, 40) * 9).astype(np.int32)}
+    constants = {"zero": np.array(0, np.int32), "one": np.array(1, np.int32)}
+    constants |= {"last": np.array([-1]), "second": np.array([1]), "far": np.array([37])}
+    constants |= {"before": np.array([-99]), "wider": np.array([5, 3, 40])}
+    makers = {
+        "counted": [
+            node("Size", ["x"], ["size"]),
+            node("Cast", ["size"], ["count"], to=TensorProto.INT32),
+            node("Range", ["zero", "count", "one"], ["view"]),
+        ],
+        "repeated": [node("Expand", ["x", "wider"], ["view"])],
+        "reversed": [node("Slice", ["x", "last", "before", "second", "last"], ["view"])],
+        "offset": [node("Slice", ["x", "second", "far", "second"], ["view"])],
+    }
+    nodes = [
+        *makers[source],
+        node("ReduceSum", ["view"], ["all"]),
+        node("ReduceMax", ["view", "last"], ["rows"]),
+        node("CumSum", ["view", "zero"], ["running"]),
+        node("Cast", ["view"], ["floats"], to=TensorProto.FLOAT),
+        node("LogSoftmax", ["floats"], ["normal"]),
+    ]
+    outputs = ["all", "rows", "running", "normal"]
+    model = make_model(nodes, inputs, outputs, constants, symbolic=True)
+    expected = reference_session(model).run(None, inputs)
+    for found, wanted in zip(runner.run(model, inputs), expected, strict=True):
+        expect_near(found, wanted, 1e-6)
 
 
 @pytest.mark.parametrize("exclusive", [0, 1])
