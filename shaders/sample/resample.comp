@@ -24,6 +24,8 @@ const uint TAP_BITS = FILTER; /* 1, 2 or 4 taps an axis */
 const uint TAPS = 1 << TAP_BITS;
 /* Positions are held within this, where their integers cannot overflow. */
 const float FAR = 1e9;
+/* A scale such as 0.3 is not exact, and moves a tie off the half. ONNX Runtime allows as much. */
+const float TIE_WIDTH = 1e-6;
 
 real source_position(item it, uint axis) {
     real coordinate = real(it.at[2 + axis]);
@@ -43,10 +45,12 @@ real source_position(item it, uint axis) {
 int nearest(real position, uint rounding) {
     if (rounding == NEAREST_HALF_EVEN)
         return int(roundEven(position));
-    real below = floor(position);
-    real threshold = rounding == NEAREST_CEIL ? 0 : rounding == NEAREST_FLOOR ? 1 : 0.5;
-    bool tie_up = rounding == NEAREST_HALF_UP && position - below == threshold;
-    return int(below) + int(position - below > threshold || tie_up);
+    real below = floor(position), fraction = position - below;
+    if (rounding == NEAREST_HALF_DOWN)
+        return int(below) + int(fraction > 0.5 + TIE_WIDTH);
+    if (rounding == NEAREST_HALF_UP)
+        return int(below) + int(fraction >= 0.5 - TIE_WIDTH);
+    return int(below) + int(rounding == NEAREST_CEIL && fraction > 0);
 }
 
 real filter_weight(real distance) {

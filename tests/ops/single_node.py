@@ -19,7 +19,7 @@ def node_model(
     *,
     fed: int = 1,
     outputs: int = 1,
-    opset: int = 22,
+    opset: int = 21,
     **attributes: Any,
 ) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """The model and its inputs, which are the first `fed` arrays. The others become weights."""

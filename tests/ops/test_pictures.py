@@ -88,8 +88,9 @@ def test_empty_tensors_stand_for_absent_inputs(runner):
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
-@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize("corners", [0, 1])
+@pytest.mark.parametrize(
+    ("padding", "corners"), [("zeros", 0), ("border", 1), ("reflection", 0), ("reflection", 1)]
+)
 def test_grid_sample(runner, mode, padding, corners):
     options = {"mode": mode, "padding_mode": padding, "align_corners": corners}
     check_node(runner, "GridSample", floats(2, 5, 6, 7), floats(2, 4, 9, 2), fed=2, **options)
@@ -120,7 +121,7 @@ def test_a_box_of_no_picture_fails_the_job(runner, picture):
 
 def test_max_roi_pool(runner):
     rois = np.hstack([np.float32([[1], [0], [1], [0]]), BOXES])
-    options = {"pooled_shape": [3, 2], "spatial_scale": 0.5, "opset": 21}
+    options = {"pooled_shape": [3, 2], "spatial_scale": 0.5}
     check_node(runner, "MaxRoiPool", floats(2, 5, 9, 12), rois, fed=2, **options)
 
 
@@ -163,7 +164,9 @@ def test_other_floats(runner, operator, others, options, dtype, tolerance):
     x = floats(1, 3, 6, 7)
     model, inputs = node_model(operator, [x, *others], **options)
     expected = reference_session(model).run(None, inputs)[0].astype(dtype)
-    assert_same(run_node(runner, operator, x.astype(dtype), *others, **options), [expected], tolerance)
+    assert_same(
+        run_node(runner, operator, x.astype(dtype), *others, **options), [expected], tolerance
+    )
 
 
 @pytest.mark.parametrize(

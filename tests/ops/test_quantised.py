@@ -23,7 +23,7 @@ def test_quotients_next_to_ties(runner):
 
 def test_blocks_that_do_not_divide_the_axis(runner):
     scales, zeros = np.abs(floats(3, 4, 2)) / 20, integers(np.uint8, 3, 4, 2)
-    options = {"axis": 1, "block_size": 3, "opset": 21}
+    options = {"axis": 1, "block_size": 3}
     check_node(runner, "QuantizeLinear", floats(3, 10, 2), scales, zeros, **options)
     check_node(runner, "DequantizeLinear", integers(np.uint8, 3, 10, 2), scales, zeros, **options)
 

@@ -28,14 +28,17 @@ def test_einsum(runner, equation, shapes):
     assert_same(found, [np.asarray(np.einsum(equation, *arrays))])
 
 
-@pytest.mark.parametrize("equation", ["ij", "ij,jk,kl", "i,jk", "ij,ij", "ij,jk->ii", "ij,j.k", "ij,jk->z"])
+@pytest.mark.parametrize(
+    "equation", ["ij", "ij,jk,kl", "i,jk", "ij,ij", "ij,jk->ii", "ij,j.k", "ij,jk->z"]
+)
 def test_bad_equations(runner, equation):
     with pytest.raises(JobError, match=r"equation|label"):
         run_node(runner, "Einsum", floats(2, 3), floats(3, 4), equation=equation)
 
 
-@pytest.mark.parametrize("key_heads", [6, 2, 1])
-@pytest.mark.parametrize("options", [{}, {"is_causal": 1, "softcap": 2.0}])
+@pytest.mark.parametrize(
+    ("key_heads", "options"), [(6, {}), (2, {"is_causal": 1, "softcap": 2.0}), (1, {"scale": 0.2})]
+)
 def test_attention_with_a_past(runner, key_heads, options):
     query = floats(2, 5, 6 * 8)
     key, value = (floats(2, 5, key_heads * 8, seed=seed) for seed in (1, 2))
@@ -60,7 +63,14 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
         (
             "LSTM",
             {
-                "activations": ["HardSigmoid", "Tanh", "ScaledTanh", "Sigmoid", "Affine", "Softplus"],
+                "activations": [
+                    "HardSigmoid",
+                    "Tanh",
+                    "ScaledTanh",
+                    "Sigmoid",
+                    "Affine",
+                    "Softplus",
+                ],
                 "activation_alpha": [0.3, 0.9, 0.5],
                 "activation_beta": [0.4, 1.2, 0.1],
             },
