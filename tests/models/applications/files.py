@@ -1,0 +1,121 @@
+"""Downloads or exports an application's ONNX file, and compares results with ONNX Runtime's."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from tests.models.applications.catalog import APPLICATIONS, Application
+from tests.models.catalog import Array, Tensors
+from tests.models.store import BOUNDS, relative_error, relative_l2
+
+PUBLISHED = "published"
+# The share of detections that may differ, because their scores are closer than the rounding.
+RANK_CHANGES = {"fp32": 0, "fp16": 0.1}
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    name: str
+    # PUBLISHED, or the exporter.
+    source: str
+    pretrained: bool
+    root: Path
+
+    @property
+    def application(self) -> Application:
+        return APPLICATIONS[self.name]
+
+    @property
+    def weights(self) -> str:
+        return "pretrained" if self.pretrained else "seeded"
+
+    @property
+    def onnx(self) -> Path:
+        return self.root / f"{self.name}.{self.source}.{self.weights}" / "model.onnx"
+
+    def results_file(self, case: int) -> Path:
+        return self.onnx.with_name(f"expected{case}.npz")
+
+    def is_prepared(self) -> bool:
+        return self.results_file(len(self.application.make_cases()) - 1).exists()
+
+    def expected(self, case: int) -> tuple[Tensors, float]:
+        """ONNX Runtime's outputs, and how far quantising has moved them."""
+        outputs = dict(np.load(self.results_file(case)))
+        return outputs, float(outputs.pop("rounding"))
+
+
+def model_files(name: str, root: Path, offline: bool) -> list[ModelFile]:
+    application = APPLICATIONS[name]
+    pretrained = application.repository is not None and not offline
+    sources = (PUBLISHED,) if pretrained and application.published else application.exporters
+    return [ModelFile(name, source, pretrained, root) for source in sources]
+
+
+def obtain(file: ModelFile, name: str, path: Path, threads: int) -> None:
+    application = APPLICATIONS[name]
+    if file.source == PUBLISHED:
+        from huggingface_hub import hf_hub_download
+
+        assert application.repository and application.published
+        path.unlink(missing_ok=True)
+        path.symlink_to(hf_hub_download(application.repository, application.published))
+    elif application.quantises:
+        from onnxruntime.quantization import quantize_dynamic
+
+        quantize_dynamic(path.with_name("unquantised.onnx"), path, per_channel=True)
+    else:
+        from tests.models.applications.export import export
+
+        checkpoint = application.repository if file.pretrained else None
+        export(name, file.source, checkpoint, path, threads)
+
+
+def run_reference(path: Path, cases: list[Tensors], threads: int) -> list[Tensors]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Otherwise its 8-bit products saturate on some processors.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return [dict(zip(names, session.run(None, case), strict=True)) for case in cases]
+
+
+def prepare(file: ModelFile, threads: int) -> None:
+    file.onnx.parent.mkdir(parents=True, exist_ok=True)
+    cases = file.application.make_cases()
+    original = file.onnx.with_name("unquantised.onnx")
+    if file.application.quantises:
+        obtain(file, file.application.quantises, original, threads)
+    obtain(file, file.name, file.onnx, threads)
+
+    results = run_reference(file.onnx, cases, threads)
+    unrounded = run_reference(original, cases, threads) if file.application.quantises else results
+    for case, (outputs, exact) in enumerate(zip(results, unrounded, strict=True)):
+        rounding = np.array(relative_error(list(outputs.values()), exact))
+        np.savez(file.results_file(case), allow_pickle=False, rounding=rounding, **outputs)
+
+
+def detection_error(found: Array, expected: Array, changes: float) -> float:
+    """Pairs each expected row with the nearest found, and leaves out the worst `changes`."""
+    spare = int(changes * len(expected))
+    if abs(len(found) - len(expected)) > spare or found.shape[1:] != expected.shape[1:]:
+        return np.inf
+    distances = np.linalg.norm(expected[:, None] - found[None], axis=2)
+    kept = np.argsort(distances.min(1))[: len(expected) - spare]
+    return relative_l2(found[distances.argmin(1)[kept]], expected[kept])
+
+
+def judge(file: ModelFile, case: int, found: list[Array], precision: str) -> tuple[float, float]:
+    """The error and its bound. A quantised file may differ by as much as quantising changed it."""
+    expected, rounding = file.expected(case)
+    bound = max(BOUNDS[precision], rounding)
+    if file.application.ranked:
+        (rows,) = expected.values()
+        return detection_error(found[0], rows, RANK_CHANGES[precision]), bound
+    if [output.shape for output in found] != [output.shape for output in expected.values()]:
+        return np.inf, bound
+    return relative_error(found, expected), bound
