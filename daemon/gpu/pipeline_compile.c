@@ -1,3 +1,5 @@
+#include "base/clock.h"
+#include "base/log.h"
 #include "gpu/pipeline_registry.h"
 
 static bool runs_in_full_subgroups(const struct gpu *gpu, const struct pipeline_key *key) {
@@ -56,7 +58,10 @@ int pipeline_compile(struct gpu *gpu, const struct pipeline_key *key, VkPipeline
                  err) < 0)
         return -1;
 
+    uint64_t start = clock_ns();
     VkResult result = create_pipeline(gpu, key, module, cache, ret);
+    log_debug("compiled %zu bytes of SPIR-V in %.1f ms", key->spirv->bytes,
+              (double)(clock_ns() - start) / NS_PER_MS);
     vkDestroyShaderModule(gpu->device, module, NULL);
     return VK_CHECK(gpu, result, "compile a pipeline", err);
 }

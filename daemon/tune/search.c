@@ -5,6 +5,7 @@
 
 #include <math.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -47,8 +48,13 @@ struct candidate {
 
 struct search {
     struct stopwatch watch;
-    pthread_t thread;
     uint64_t stage_ns, deadline;
+
+    /* Shared with the threads that compile. */
+    uint64_t compile_deadline;
+    atomic_bool compiled, abandoned;
+    int compile_result;
+    struct error compile_error;
 
     struct rig *rig;
     struct variants variants;
@@ -77,9 +83,9 @@ static void begin_stage(struct search *search) {
 static void begin_compiling(struct search *search) {
     uint32_t threads = search->watch.options->threads;
 
-    begin_stage(search);
+    search->compile_deadline = clock_ns() + search->stage_ns;
     if (threads > 0 && threads < parallel_cores())
-        search->deadline += search->stage_ns * (parallel_cores() - threads) / threads;
+        search->compile_deadline += search->stage_ns * (parallel_cores() - threads) / threads;
 }
 
 static bool stage_is_over(const struct search *search) {
@@ -125,12 +131,40 @@ static int compile_rival(void *context, size_t index, struct error *err) {
     struct search *search = context;
     struct candidate *rival = &search->rivals[index];
 
-    if (pthread_equal(pthread_self(), search->thread) && stopwatch_yield(&search->watch, err) < 0)
-        return -1;
-    if (stage_is_over(search) ||
+    if (search->abandoned || clock_ns() > search->compile_deadline ||
         probe_compile(&rival->probe, search->rig, rival->variant, err) == 0)
         return 0;
     return forgive(rival, err);
+}
+
+static void *compile_rivals(void *context) {
+    struct search *search = context;
+
+    search->compile_result = parallel_for(search->rival_count, search->watch.options->threads,
+                                          compile_rival, search, &search->compile_error);
+    search->compiled = true;
+    return NULL;
+}
+
+/* An idle GPU drops its clocks within a second and is slow to raise them again, and at low clocks
+ * other variants win. So the default keeps running while the rivals compile. */
+static int compile_while_warm(struct search *search, bool software, struct error *err) {
+    pthread_t compiler;
+    int result = 0;
+
+    begin_compiling(search);
+    if (pthread_create(&compiler, NULL, compile_rivals, search) != 0)
+        return error_set(err, ERROR_NO_MEMORY, "cannot start a thread");
+    while (result == 0 && !search->compiled) {
+        result = software ? stopwatch_yield(&search->watch, err) : warm_up(search, err);
+        if (software)
+            usleep(WARM_UP_NS / NS_PER_US);
+    }
+    search->abandoned = result < 0;
+    pthread_join(compiler, NULL);
+    if (result == 0 && search->compile_result < 0)
+        *err = search->compile_error;
+    return MIN(result, search->compile_result);
 }
 
 static int screen_rival(struct search *search, struct candidate *rival, double best_ns,
@@ -269,10 +303,7 @@ static int enter_rivals(struct search *search, struct error *err) {
     for (size_t i = 1; i < search->variants.count; i++)
         search->rivals[search->rival_count++] =
             (struct candidate){.variant = &search->variants.items[i], .ns = INFINITY};
-    begin_compiling(search);
-    if (parallel_for(search->rival_count, search->watch.options->threads, compile_rival, search,
-                     err) < 0 ||
-        warm_up(search, err) < 0)
+    if (compile_while_warm(search, gpu_device(search->rig->gpu)->software, err) < 0)
         return -1;
     return screen(search, err);
 }
@@ -301,7 +332,6 @@ int search_problem(struct gpu *gpu, const struct plan *plan, const struct proble
     if (!search)
         return error_no_memory(err);
     search->watch.options = options;
-    search->thread = pthread_self();
     search->stage_ns = options->effort == EFFORT_HEAVY ? STAGE_HEAVY_NS : STAGE_WIDE_NS;
     if (gpu_device(gpu)->software)
         search->stage_ns /= SOFTWARE_STAGE_DIVISOR;
