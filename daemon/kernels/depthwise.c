@@ -32,31 +32,38 @@ static void describe(const struct problem *problem, struct tuning_key *key, doub
     *flops = 2.0 * (double)view_count(output) * problem->inputs[1].dims[0];
 }
 
+/* Larger blocks load less, but pay only when there are threads to spare. */
+static bool has_plenty(const struct problem *problem, const struct caps *caps) {
+    return view_count(&problem->output) > (int64_t)caps->compute_units * 4096;
+}
+
+static void offer_block(const struct caps *caps, enum effort effort, struct variant variant,
+                        struct variants *variants) {
+    uint32_t smallest = effort == EFFORT_HEAVY ? 32 : 64;
+    uint32_t step = effort == EFFORT_HEAVY ? 2 : 4;
+
+    variant.baked = 1;
+    for (variant.workgroup[0] = smallest; variant.workgroup[0] <= 512; variant.workgroup[0] *= step)
+        offer_variant(variants, caps, variant);
+}
+
 static void offer(const struct problem *problem, const struct caps *caps, enum effort effort,
                   struct variants *variants) {
-    static const uint32_t blocks[][2] = {{1, 1}, {2, 1}, {4, 1}, {2, 2}, {4, 2}, {7, 1}};
+    static const uint32_t blocks[][2] = {{1, 1}, {2, 1}, {2, 2}, {4, 1}, {4, 2}, {7, 1}};
     const struct view *inputs = problem->inputs;
     bool eight = inputs[0].dtype == DTYPE_F16 && inputs[1].dtype == DTYPE_F16 &&
                  view_is_aligned(&inputs[0], 1, 8) && view_is_aligned(&inputs[1], 1, 8);
-    size_t block_count = unrolls(problem) ? COUNT_OF(blocks) : 1;
+    bool large = unrolls(problem) && has_plenty(problem, caps) && caps->vendor != VENDOR_SOFTWARE;
+    struct variant standard = {.knobs = {4, large ? 4 : 1, 1}};
 
-    /* Larger blocks load less, but only pay once there are threads to spare. */
-    bool plenty = view_count(&problem->output) > (int64_t)caps->compute_units * 8192;
-    uint32_t across = plenty && unrolls(problem) && caps->vendor != VENDOR_SOFTWARE ? 4 : 1;
-    offer_workgroups(variants, caps, EFFORT_OFF, (struct variant){.knobs = {4, across, 1}}, 128,
-                     false);
-
-    if (caps->vendor == VENDOR_SOFTWARE)
-        block_count = MIN(block_count, 4);
-    for (uint32_t lanes = 4; lanes <= (eight ? 8 : 4) && effort != EFFORT_OFF; lanes += 4) {
-        for (size_t i = 0; i < block_count; i++) {
-            struct variant variant = {.knobs = {lanes, blocks[i][0], blocks[i][1]}, .baked = 1};
-            for (uint32_t threads = 64; threads <= (effort == EFFORT_HEAVY ? 512 : 256);
-                 threads *= 2) {
-                variant.workgroup[0] = threads;
-                offer_variant(variants, caps, variant);
-            }
-        }
+    offer_workgroups(variants, caps, EFFORT_OFF, standard, 128, false);
+    for (size_t i = 0; i < (unrolls(problem) ? COUNT_OF(blocks) : 1) && effort != EFFORT_OFF; i++) {
+        bool likely = large ? i >= 2 : i <= 2;
+        if (!likely && (effort == EFFORT_WIDE || caps->vendor == VENDOR_SOFTWARE))
+            continue;
+        for (uint32_t lanes = 4; lanes <= (eight ? 8 : 4); lanes += 4)
+            offer_block(caps, effort,
+                        (struct variant){.knobs = {lanes, blocks[i][0], blocks[i][1]}}, variants);
     }
 }
 

@@ -47,14 +47,12 @@ static uint32_t slot_access(const struct launch *launch, uint32_t index) {
         return stride == 0 && index != 0 ? ACCESS_SPLAT : ACCESS_STRIDED;
 
     uint32_t alignment = dtype_size(slot->dtype) == 2 ? launch->lanes : 4;
-    uint32_t starts = AT(frame->offsets, index) | slot->free_strides;
-    for (uint32_t axis = 1; axis < frame->rank; axis++)
-        starts |= AT(frame->strides, FRAME_AXES * index + axis);
+    bool aligned = frame_is_aligned(frame, index, alignment) && slot->free_strides % alignment == 0;
     /* A vector that hangs over the end of its buffer may read as all zeros. */
     int64_t extent = view_extent(&slot->track) + slot->free_reach;
     uint64_t reach = round_up(extent, alignment) * dtype_size(slot->dtype);
     bool inside = index == 0 || reach <= launch->plan->storages.items[slot->storage].bytes;
-    return starts % alignment == 0 && inside ? ACCESS_VECTOR : ACCESS_STRIDED;
+    return aligned && inside ? ACCESS_VECTOR : ACCESS_STRIDED;
 }
 
 static int pick_build(const struct launch *launch, const struct spirv **ret, struct error *err) {

@@ -23,19 +23,17 @@ static void frame_order(const struct problem *problem, int order[LIMIT_RANK]) {
         view_order(&problem->program.operands[0], order);
 }
 
-/* The length of the frame's rows, as far as it matters for the number of lanes. */
-static int64_t column_count(const struct problem *problem) {
-    const struct view *output = &problem->output;
+/* The frame as it would be laid out, to see what its rows are like. */
+static struct frame_parameters frame_of(const struct problem *problem) {
+    struct launch launch = {0};
     int order[LIMIT_RANK] = {0};
-    int64_t columns = 1;
 
+    launch_track(&launch, 0, &problem->output);
+    for (uint32_t i = 0; i < problem->program.operand_count; i++)
+        launch_track(&launch, 1 + (int)i, &problem->program.operands[i]);
     frame_order(problem, order);
-    for (int i = output->rank - 1; i >= 0 && columns < SHORT_AXIS; i--) {
-        if (columns > 1 && output->strides[order[i]] != columns)
-            break;
-        columns *= output->dims[order[i]];
-    }
-    return columns;
+    launch_frame(&launch, order, false, 1);
+    return launch.frame;
 }
 
 static void describe(const struct problem *problem, struct tuning_key *key, double *flops) {
@@ -52,9 +50,17 @@ static void describe(const struct problem *problem, struct tuning_key *key, doub
 
 static void offer(const struct problem *problem, const struct caps *caps, enum effort effort,
                   struct variants *variants) {
-    int64_t columns = problem_is_wide(problem) ? 1 : column_count(problem);
-    uint32_t lanes[] = {columns >= 3 ? 4 : 1, columns >= 8 ? 8 : 1, 1};
+    struct frame_parameters frame = frame_of(problem);
+    uint32_t columns = problem_is_wide(problem) ? 1 : frame.dims[0][0];
+    uint32_t most = columns >= 8 ? 8 : 4;
+    /* Lanes that cannot be stored as one vector scatter the stores of neighbouring threads. */
+    bool vectors = frame_is_aligned(&frame, 0, 4);
+    uint32_t lanes[] = {vectors ? 4 : 1, vectors ? 1 : 4, most};
 
+    if (columns < 3) {
+        offer_workgroups(variants, caps, effort, (struct variant){.knobs = {1}}, 128, true);
+        return;
+    }
     for (size_t i = 0; i < COUNT_OF(lanes); i++)
         offer_workgroups(variants, caps, effort, (struct variant){.knobs = {lanes[i]}}, 128, true);
 }

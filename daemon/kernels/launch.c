@@ -87,6 +87,14 @@ void launch_frame(struct launch *launch, const int *order, bool own_columns, uin
         AT(frame->offsets, i) = launch->slots[i].track.offset;
 }
 
+bool frame_is_aligned(const struct frame_parameters *frame, uint32_t slot, uint32_t lanes) {
+    uint32_t starts = AT(frame->offsets, slot);
+
+    for (uint32_t axis = 1; axis < frame->rank; axis++)
+        starts |= AT(frame->strides, FRAME_AXES * slot + axis);
+    return AT(frame->strides, FRAME_AXES * slot) == 1 && starts % lanes == 0;
+}
+
 uint64_t launch_item_count(const struct launch *launch) {
     return launch->frame.rows * ceil_div(launch->frame.dims[0][0], launch->lanes);
 }

@@ -76,6 +76,8 @@ void launch_moves_only(struct launch *launch);
 void launch_frame(struct launch *launch, const int *order, bool own_columns, uint32_t lanes);
 /* A frame in the output's memory order, and a thread for each item. */
 void launch_items(struct launch *launch, uint32_t lanes);
+/* Whether a track is contiguous along the columns, with rows that start at multiples of `lanes`. */
+bool frame_is_aligned(const struct frame_parameters *frame, uint32_t slot, uint32_t lanes);
 uint64_t launch_item_count(const struct launch *launch);
 
 /* Whether the problem has a 64-bit tensor or step, which takes one lane. */

@@ -177,6 +177,10 @@ static int prepare(struct launch *launch, struct error *err) {
     }
     launch->loop_turns = product_loop_turns(&extent, variant);
     parameters.splits = variant->knobs[KNOB_SPLITS];
+    if (variant->algorithm != PRODUCT_DIRECT)
+        parameters.split_steps = ceil_div(
+            ceil_div(parameters.depth, variant->knobs[KNOB_TILE_DEPTH]), parameters.splits);
+    launch->constants[PRODUCT_BATCHED] = extent.batches > 1;
     launch_parameters(launch, &parameters, sizeof parameters);
 
     if (variant->algorithm == PRODUCT_DIRECT) {

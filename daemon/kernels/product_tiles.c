@@ -22,62 +22,43 @@ struct tile {
 /* clang-format off */
 static const struct tile matrix_tiles[] = {
     /* rows, columns, depth, stages, part, prefetch, team */
-    {256, 128,  32, 1, 64, 64, 1, 1},
-    {128, 256,  32, 1, 64, 64, 1, 1},
     {256,  64,  32, 1, 64, 64, 1, 1},
-    {256,  64,  64, 1, 64, 64, 1, 1},
-    {256,  64,  32, 1, 64, 32, 1, 1},
     {256,  32,  32, 2, 64, 32, 1, 1},
-    {256,  32,  32, 1, 32, 32, 1, 1},
-    {256,  16,  32, 2, 64, 16, 1, 1},
     {128, 128,  32, 2, 64, 64, 1, 1},
-    {128, 128,  64, 1, 64, 64, 1, 1},
-    {128, 128,  32, 2, 64, 32, 1, 1, DEFAULT},
-    {128, 128,  32, 2, 32, 64, 2, 1},
+    {128, 128,  64, 1, 64, 64, 1, 1, DEFAULT},
     {128, 128,  64, 1, 32, 64, 1, 1},
-    {128,  96,  32, 2, 32, 48, 1, 1},
     {128,  64,  32, 2, 64, 32, 1, 1},
-    {128,  64,  32, 2, 32, 64, 2, 1},
     {128,  64,  64, 1, 64, 32, 1, 1},
     {128,  64,  64, 1, 32, 32, 1, 1, DEFAULT},
-    {128,  64,  32, 2, 32, 32, 2, 1},
-    {128,  48,  32, 2, 32, 48, 1, 1},
     {128,  32,  32, 1, 32, 32, 1, 1, DEFAULT},
     {128,  32,  64, 1, 32, 32, 1, 1},
+    {128,  32,  16, 1, 32, 32, 1, 1},
     {128,  16,  32, 1, 32, 16, 1, 1},
-    { 64, 128,  32, 2, 32, 64, 2, 1},
     { 64, 128,  64, 1, 32, 64, 1, 1},
-    { 64, 128,  64, 1, 32, 32, 2, 1},
-    { 64,  96,  32, 1, 16, 96, 1, 1},
-    { 64,  64,  32, 2, 32, 32, 2, 1},
     { 64,  64,  32, 1, 16, 64, 1, 1},
-    { 64,  64,  64, 2, 32, 32, 2, 1, DEFAULT},
-    { 64,  64,  64, 1, 32, 32, 1, 1},
+    { 64,  64,  64, 1, 32, 32, 1, 1, DEFAULT},
+    { 64,  64,  64, 2, 32, 32, 2, 1},
     { 64,  64,  64, 2, 16, 32, 2, 1},
     { 64,  64, 128, 1, 32, 32, 2, 2},
-    { 64,  32,  32, 1, 16, 32, 1, 1},
+    { 64,  32,  32, 1, 16, 32, 1, 1, DEFAULT},
     { 64,  32,  64, 2, 16, 32, 2, 1},
     { 64,  32,  64, 2, 16, 16, 4, 1},
     { 64,  32, 128, 1, 32, 32, 2, 4},
     { 64,  32, 128, 1, 16, 32, 3, 2},
-    { 64,  16, 128, 2, 16, 16, 2, 2},
     { 32,  64,  64, 2, 16, 32, 2, 1},
-    { 32,  64,  64, 2, 16, 16, 4, 1},
     { 32,  64, 128, 1, 32, 32, 2, 4},
     { 32,  64, 128, 1, 16, 32, 3, 2},
     { 32,  32,  32, 1, 16, 16, 1, 1, ANYWHERE},
-    { 32,  32,  64, 2, 16, 16, 4, 1},
+    { 32,  32,  64, 2, 16, 16, 3, 1},
     { 32,  32, 128, 2, 16, 16, 2, 2, DEFAULT},
-    { 32,  32, 128, 2, 32, 32, 4, 8},
     { 32,  32, 128, 2, 16, 32, 4, 4},
     { 32,  32, 256, 1, 16, 32, 2, 4},
-    { 32,  16, 128, 2, 16, 16, 4, 4},
     { 32,  16, 256, 1, 16, 16, 3, 4},
     { 16,  32, 128, 2, 16, 16, 4, 4},
     { 16,  32, 256, 1, 16, 16, 3, 4},
     { 16,  16,  32, 2, 16, 16, 2, 2, ANYWHERE},
     { 16,  16, 128, 2, 16, 16, 4, 4},
-    { 16,  16, 256, 2, 16, 16, 4, 8, DEFAULT},
+    { 16,  16, 256, 2, 16, 16, 2, 8, DEFAULT},
     { 16,  16, 512, 1, 16, 16, 2, 8},
 };
 
@@ -113,14 +94,19 @@ static const struct tile plain_tiles[] = {
 static const uint32_t split_counts[] = {1, 2, 3, 4, 6, 8, 12, 16, 32, 64};
 
 enum {
-    WIDE_CANDIDATES = 40,
-    HEAVY_CANDIDATES = 160,
-    PLAIN_CANDIDATES_BESIDE_MATRIX = 3
+    WIDE_CANDIDATES = 15,
+    HEAVY_CANDIDATES = 80,
+    PLAIN_CANDIDATES_BESIDE_MATRIX = 1
 };
 
 /* Turns of the shaders' inner loops for each element of depth, where a driver does not unroll. */
 enum {
     TURNS_PER_DEPTH = 1
+};
+
+/* The most that the shaders' REPEAT spells out. */
+enum {
+    STRIPS_MAX = 4
 };
 
 struct candidate {
@@ -180,7 +166,8 @@ static bool tile_fits(const struct tile *tile, const struct variant *variant,
     bool matrix = variant->algorithm == PRODUCT_MATRIX;
 
     if (matrix &&
-        (tile->part_rows % caps->matrix.m != 0 || tile->part_columns % caps->matrix.n != 0 ||
+        (tile->part_rows % caps->matrix.m != 0 || tile->part_rows > STRIPS_MAX * caps->matrix.m ||
+         tile->part_columns % caps->matrix.n != 0 ||
          tile->depth % (caps->matrix.k * tile->team) != 0))
         return false;
     return (caps->vendor != VENDOR_SOFTWARE || tile->use == ANYWHERE) &&

@@ -32,7 +32,7 @@ uint land(picture_parameters picture, uint edges, inout ivec2 at) {
     if (edges == EDGES_NONE)
         return LANDS_ON_PICTURE;
     if (edges == EDGES_ZERO)
-        return all(lessThan(uvec2(at), size)) ? LANDS_ON_PICTURE : LANDS_ON_ZERO;
+        return uint(at.x) < size.x && uint(at.y) < size.y ? LANDS_ON_PICTURE : LANDS_ON_ZERO;
 
     uvec2 in_margin = uvec2(at) + uvec2(picture.margin_left, picture.margin_top);
     if (in_margin.x >= picture.margin_width || in_margin.y >= picture.margin_height)

@@ -20,20 +20,33 @@ uint column_stride(uint slot) {
     return frame.strides[2 * slot].x;
 }
 
+/* `row` loses its coordinate on the axis. */
+void advance(inout uint at[SLOTS], inout uint row, uint axis) {
+    uint coordinate = row;
+    if (axis + 1 < UNROLLED_AXES && axis + 1 < frame.rank) {
+        row /= AT(frame.dims, axis);
+        coordinate -= row * AT(frame.dims, axis);
+    }
+    /* Strides past the frame's rank are zero. */
+    UNROLL(slot, SLOTS)
+        at[slot] += coordinate * AT(frame.strides, FRAME_AXES * slot + axis);
+}
+
 void seek(out item it, uint row, uint column) {
     it.column = column;
     UNROLL(slot, SLOTS)
         it.at[slot] = AT(frame.offsets, slot) + column * column_stride(slot);
-    [[unroll]] for (uint axis = 1; axis < UNROLLED_AXES; axis++) {
-        if (axis < frame.rank) {
-            uint coordinate = row;
-            if (axis + 1 < min(frame.rank, UNROLLED_AXES)) {
-                row /= AT(frame.dims, axis);
-                coordinate -= row * AT(frame.dims, axis);
-            }
-            UNROLL(slot, SLOTS)
-                it.at[slot] += coordinate * AT(frame.strides, FRAME_AXES * slot + axis);
-        }
+    /* Spelt out, since a loop here makes NVIDIA's compiler copy the frame to memory. */
+    advance(it.at, row, 1);
+    if (UNROLLED_AXES > 2) {
+        advance(it.at, row, 2);
+        advance(it.at, row, 3);
+    }
+    if (UNROLLED_AXES > 4) {
+        advance(it.at, row, 4);
+        advance(it.at, row, 5);
+        advance(it.at, row, 6);
+        advance(it.at, row, 7);
     }
 }
 

@@ -19,6 +19,15 @@
 #include "shaders/include/abi.h"
 
 #define UNROLL(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
+/* NVIDIA's compiler does not unroll a loop that holds a barrier, and arrays indexed by it then leave
+ * the registers. This calls function(i) for each i below `count`, which is at most 4. */
+#define REPEAT(count, function) \
+    { \
+        function(0); \
+        if (count > 1) function(1); \
+        if (count > 2) function(2); \
+        if (count > 3) function(3); \
+    }
 #define KERNEL_CONSTANT(index) layout(constant_id = CONSTANT_KERNEL + (index)) const
 
 layout(local_size_x_id = 0, local_size_y_id = 1, local_size_z_id = 2) in;

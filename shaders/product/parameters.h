@@ -12,7 +12,7 @@ struct product_parameters {
     picture_parameters left;
     uint rows, columns, depth, splits;
     uint channels, padded_channels, right_offset, right_pitch;
-    uint fill, unused_0, unused_1, unused_2;                   /* the bits of a float */
+    uint fill, split_steps, unused_0, unused_1;                /* fill is the bits of a float */
     uvec4 batch_dims, left_batch_pitches, right_batch_pitches; /* inner to outer */
 };
 
@@ -24,6 +24,7 @@ struct product_parameters {
 #define PRODUCT_EDGES 2
 #define PRODUCT_RAGGED_CHANNELS 3
 #define PRODUCT_SPLIT 4
+#define PRODUCT_BATCHED 16
 #define PRODUCT_KNOBS 5 /* the variant's knobs, from here on */
 
 /* Knobs. */

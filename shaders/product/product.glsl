@@ -10,12 +10,13 @@ KERNEL_CONSTANT(PRODUCT_CHUNK) uint CHUNK = 4;
 KERNEL_CONSTANT(PRODUCT_WINDOWED) bool WINDOWED = false;
 KERNEL_CONSTANT(PRODUCT_EDGES) uint EDGES = EDGES_NONE;
 KERNEL_CONSTANT(PRODUCT_RAGGED_CHANNELS) bool RAGGED_CHANNELS = false;
+KERNEL_CONSTANT(PRODUCT_BATCHED) bool BATCHED = true;
 
 /* Where each operand's batch starts. */
 uvec2 batch_start(uint batch) {
     uvec2 start = uvec2(p.left.offset, p.right_offset);
     UNROLL(axis, PRODUCT_BATCH_AXES) {
-        if (p.batch_dims[axis] > 1) {
+        if (BATCHED && p.batch_dims[axis] > 1) {
             start += batch % p.batch_dims[axis] *
                      uvec2(p.left_batch_pitches[axis], p.right_batch_pitches[axis]);
             batch /= p.batch_dims[axis];

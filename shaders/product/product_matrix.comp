@@ -34,7 +34,7 @@ const uint ITEMS_ACROSS = PART_COLUMNS / 8, STRIP_ITEMS = FRAGMENT_ROWS * ITEMS_
 const uint THREAD_ITEMS = (STRIP_ITEMS + TEAM * SUBGROUP - 1) / (TEAM * SUBGROUP);
 const uint THREAD_PARTIALS = STRIPS * THREAD_ITEMS * 2;
 /* A small tile is bound by latency, so its operands are fetched before the sum starts. */
-const bool FETCH_EARLY = STRIPS * THREAD_ITEMS <= 2;
+const bool FETCH_EARLY = STRIPS == 1 && THREAD_ITEMS <= 2;
 
 const uint TILES_VECTORS = STAGES * STAGE_VECTORS, STRIPS_VECTORS = SUBGROUPS * STRIP_VECTORS;
 shared uvec4 vectors[TILES_VECTORS > STRIPS_VECTORS ? TILES_VECTORS : STRIPS_VECTORS];
@@ -87,17 +87,17 @@ void multiply_stage(uint stage_start) {
     UNROLL(i, TILE_DEPTH / FRAGMENT_DEPTH / TEAM) {
         uint start = stage_start + (i * TEAM + turn) * (FRAGMENT_DEPTH / VECTOR_ELEMENTS);
         LEFT left[STRIPS];
-        UNROLL(strip, STRIPS)
-            coopMatLoad(left[strip], vectors, start + (part_row + strip * FRAGMENT_ROWS) * PITCH,
+        UNROLL(down, STRIPS)
+            coopMatLoad(left[down], vectors, start + (part_row + down * FRAGMENT_ROWS) * PITCH,
                         PITCH, gl_CooperativeMatrixLayoutRowMajor);
         UNROLL(across, STRIP_FRAGMENTS) {
             uint row = TILE_ROWS + part_column + across * FRAGMENT_COLUMNS;
             RIGHT right;
             coopMatLoad(right, vectors, start + row * PITCH, PITCH,
                         gl_CooperativeMatrixLayoutColumnMajor);
-            UNROLL(strip, STRIPS) {
-                uint at = strip * STRIP_FRAGMENTS + across;
-                sums[at] = coopMatMulAdd(left[strip], right, sums[at]);
+            UNROLL(down, STRIPS) {
+                uint at = down * STRIP_FRAGMENTS + across;
+                sums[at] = coopMatMulAdd(left[down], right, sums[at]);
             }
         }
     }
@@ -119,61 +119,71 @@ bool has_item(uint i) {
     return STRIP_ITEMS % (TEAM * SUBGROUP) == 0 || strip_item(i) < STRIP_ITEMS;
 }
 
-item items[STRIPS * THREAD_ITEMS];
-bool inside[STRIPS * THREAD_ITEMS];
+item items[THREAD_ITEMS];
+bool inside[THREAD_ITEMS];
+uint strip;
 
-void fetch_strip(uint strip) {
+/* Items outside the output fetch too, harmlessly, which lets the driver share their loads. */
+void fetch_strip() {
     UNROLL(i, THREAD_ITEMS) {
-        uint at = strip * THREAD_ITEMS + i;
         uint row = part_row + strip * FRAGMENT_ROWS + strip_item(i) / ITEMS_ACROSS;
         uint column = part_column + strip_item(i) % ITEMS_ACROSS * 8;
-        inside[at] = seek_result(items[at], row, column) && has_item(i);
-        if (inside[at])
-            fetch_operands(items[at]);
+        inside[i] = seek_result(items[i], row, column) && has_item(i);
+        fetch_operands(items[i]);
     }
+}
+
+void share_if_current(uint candidate) {
+    if (STRIPS > 1 && candidate != strip)
+        return;
+    UNROLL(across, STRIP_FRAGMENTS)
+        coopMatStore(sums[candidate * STRIP_FRAGMENTS + across], vectors,
+                     gl_SubgroupID * STRIP_VECTORS + across * FRAGMENT_COLUMNS / 4, STRIP_PITCH,
+                     gl_CooperativeMatrixLayoutRowMajor);
 }
 
 vec4 team_sum(uint i, uint pack) {
     uint at = strip_item(i) / ITEMS_ACROSS * STRIP_PITCH + strip_item(i) % ITEMS_ACROSS * 2 + pack;
     vec4 sum = as_floats(vectors[part * STRIP_VECTORS + at]);
-    [[unroll]] for (uint member = 1; member < TEAM; member++)
-        sum += as_floats(vectors[(member * PARTS + part) * STRIP_VECTORS + at]);
+    UNROLL(other, TEAM - 1)
+        sum += as_floats(vectors[((other + 1) * PARTS + part) * STRIP_VECTORS + at]);
     return sum;
 }
 
-void send_strip(uint strip) {
-    if (!FETCH_EARLY && !SPLIT)
-        fetch_strip(strip);
-    if (strip == 0)
-        barrier();
-    else
-        team_barrier();
-    UNROLL(across, STRIP_FRAGMENTS)
-        coopMatStore(sums[strip * STRIP_FRAGMENTS + across], vectors,
-                     gl_SubgroupID * STRIP_VECTORS + across * FRAGMENT_COLUMNS / 4, STRIP_PITCH,
-                     gl_CooperativeMatrixLayoutRowMajor);
-    team_barrier();
+uint partial_index(uint i, uint pack) {
+    return (strip * THREAD_ITEMS + i) * 2 + pack;
+}
 
-    UNROLL(i, THREAD_ITEMS) {
-        uint at = strip * THREAD_ITEMS + i;
-        if (SPLIT && has_item(i)) {
-            UNROLL(pack, 2)
-                partials[partial_at(split, 2 * at + pack, THREAD_PARTIALS)] = team_sum(i, pack);
-        } else if (!SPLIT && inside[at]) {
-            finish_floats(items[at], team_sum(i, 0), team_sum(i, 1));
+/* The loops over strips stay rolled: copies of the program are most of the time to compile. */
+void send_strips() {
+    barrier();
+    [[dont_unroll]] for (strip = 0; strip < STRIPS; strip++) {
+        if (!FETCH_EARLY && !SPLIT)
+            fetch_strip();
+        REPEAT(STRIPS, share_if_current)
+        team_barrier();
+        UNROLL(i, THREAD_ITEMS) {
+            if (!SPLIT) {
+                if (inside[i])
+                    finish_floats(items[i], team_sum(i, 0), team_sum(i, 1));
+            } else if (has_item(i)) {
+                UNROLL(pack, 2)
+                    partials[partial_at(split, partial_index(i, pack), THREAD_PARTIALS)] = team_sum(i, pack);
+            }
         }
+        if (STRIPS > 1)
+            team_barrier();
     }
 }
 
 void finish_split() {
-    UNROLL(strip, STRIPS) {
+    [[dont_unroll]] for (strip = 0; strip < STRIPS; strip++) {
         if (!FETCH_EARLY)
-            fetch_strip(strip);
+            fetch_strip();
         UNROLL(i, THREAD_ITEMS) {
-            uint at = strip * THREAD_ITEMS + i;
-            if (inside[at])
-                finish_floats(items[at], sum_of_partials(2 * at, THREAD_PARTIALS),
-                              sum_of_partials(2 * at + 1, THREAD_PARTIALS));
+            if (inside[i])
+                finish_floats(items[i], sum_of_partials(partial_index(i, 0), THREAD_PARTIALS),
+                              sum_of_partials(partial_index(i, 1), THREAD_PARTIALS));
         }
     }
 }
@@ -188,15 +198,16 @@ void main() {
     part_row = part / PARTS_ACROSS * PART_ROWS;
     part_column = part % PARTS_ACROSS * PART_COLUMNS;
 
-    if (FETCH_EARLY) {
-        UNROLL(strip, STRIPS)
-            fetch_strip(strip);
-    }
+    start_tiles();
+    strip = 0;
+    if (FETCH_EARLY)
+        fetch_strip();
     UNROLL(i, STRIPS * STRIP_FRAGMENTS)
         sums[i] = SUM(0);
     multiply_tiles();
-    UNROLL(strip, STRIPS)
-        send_strip(strip);
-    if (SPLIT && arrives_last())
-        finish_split();
+    send_strips();
+    if (SPLIT) {
+        if (arrives_last())
+            finish_split();
+    }
 }

@@ -78,6 +78,7 @@ void main() {
 
     UNROLL(i, SUMS)
         sums[i] = vec4(0);
+    start_tiles();
     multiply_tiles();
 
     if (SPLIT) {

@@ -40,7 +40,7 @@ void find_tile() {
     tile_index = workgroup_index() / splits;
     split = workgroup_index() - tile_index * splits;
     uint band = tile_index / column_tiles;
-    batch = p.batch_dims.x > 1 ? band / row_tiles : 0;
+    batch = BATCHED ? band / row_tiles : 0;
     first_column = (tile_index - band * column_tiles) * TILE_COLUMNS;
     first_row = (band - batch * row_tiles) * TILE_ROWS;
 }
@@ -86,40 +86,51 @@ void stash_tile(uint ring, uint stage_start, uint k) {
     }
 }
 
+uint step_count, first_step, depth_at;
+bool depth_is_even;
+
+void start_fetch(uint ring) {
+    uint k = depth_at + ring * TILE_DEPTH;
+    if (ring == 0 || ring < step_count)
+        fetch_tile(ring, k, depth_is_even || k < p.depth);
+}
+
+void take_step(uint ring) {
+    uint step = first_step + ring;
+    if (ring > 0 && step >= step_count)
+        return;
+    uint stage_start = (PREFETCH % 2 == 0 ? ring : step) % STAGES * STAGE_VECTORS;
+    if (STAGES == 1 && step > 0)
+        barrier();
+    stash_tile(ring, stage_start, depth_at);
+    barrier();
+    uint ahead = depth_at + PREFETCH * TILE_DEPTH;
+    if (step + PREFETCH < step_count)
+        fetch_tile(ring, ahead, depth_is_even || ahead < p.depth);
+    multiply_stage(stage_start);
+    depth_at += TILE_DEPTH;
+}
+
 /* Rows and columns past the end repeat the last, and their results are dropped. */
-void multiply_tiles() {
+void start_tiles() {
     uvec2 start = batch_start(batch);
     UNROLL(i, LEFT_LOADS)
         left_rows[i] = window_of(start.x, min(first_row + loaded_row(i), p.rows - 1));
     UNROLL(i, RIGHT_LOADS)
         right_rows[i] = start.y + min(first_column + loaded_row(i), p.columns - 1) * p.right_pitch;
 
-    uint splits = SPLIT ? p.splits : 1;
-    uint steps = ceil_div(ceil_div(p.depth, TILE_DEPTH), splits);
-    bool even = steps * splits * TILE_DEPTH == p.depth;
-    uint k = split * steps * TILE_DEPTH + gl_LocalInvocationID.x % ROW_VECTORS * VECTOR_ELEMENTS;
-    UNROLL(ring, PREFETCH) {
-        if (ring < steps)
-            fetch_tile(ring, k + ring * TILE_DEPTH, even || k + ring * TILE_DEPTH < p.depth);
-    }
+    step_count = p.split_steps;
+    depth_is_even = step_count * (SPLIT ? p.splits : 1) * TILE_DEPTH == p.depth;
+    depth_at = split * step_count * TILE_DEPTH + gl_LocalInvocationID.x % ROW_VECTORS * VECTOR_ELEMENTS;
+    REPEAT(PREFETCH, start_fetch)
+}
 
-    for (uint first = 0; first < steps; first += PREFETCH) {
-        UNROLL(ring, PREFETCH) {
-            uint step = first + ring;
-            if (ring == 0 || step < steps) {
-                uint stage_start = (PREFETCH % 2 == 0 ? ring : step) % STAGES * STAGE_VECTORS;
-                if (STAGES == 1 && step > 0)
-                    barrier();
-                stash_tile(ring, stage_start, k);
-                barrier();
-                uint ahead = k + PREFETCH * TILE_DEPTH;
-                if (step + PREFETCH < steps)
-                    fetch_tile(ring, ahead, even || ahead < p.depth);
-                multiply_stage(stage_start);
-                k += TILE_DEPTH;
-            }
-        }
-    }
+void multiply_tiles() {
+    first_step = 0;
+    do {
+        REPEAT(PREFETCH, take_step)
+        first_step += PREFETCH;
+    } while (first_step < step_count);
 }
 
 /* A split sum: every workgroup leaves its part in memory, and the last to arrive adds them up in a
@@ -152,8 +163,16 @@ bool arrives_last() {
 
 vec4 sum_of_partials(uint index, uint count) {
     vec4 sum = vec4(0);
-    for (uint i = 0; i < p.splits; i++)
-        sum += partials[partial_at(i, index, count)];
+    /* Four loads in flight at once. */
+    for (uint first = 0; first < p.splits; first += 4) {
+        vec4 parts[4];
+        UNROLL(i, 4) {
+            parts[i] = vec4(0);
+            if (first + i < p.splits)
+                parts[i] = partials[partial_at(first + i, index, count)];
+        }
+        sum += (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    }
     return sum;
 }
 
