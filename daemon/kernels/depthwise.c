@@ -54,7 +54,7 @@ static void offer(const struct problem *problem, const struct caps *caps, enum e
     bool eight = inputs[0].dtype == DTYPE_F16 && inputs[1].dtype == DTYPE_F16 &&
                  view_is_aligned(&inputs[0], 1, 8) && view_is_aligned(&inputs[1], 1, 8);
     bool large = unrolls(problem) && has_plenty(problem, caps) && caps->vendor != VENDOR_SOFTWARE;
-    struct variant standard = {.knobs = {4, large ? 4 : 1, 1}};
+    struct variant standard = {.knobs = {4, large ? 2 : 1, large ? 2 : 1}};
 
     offer_workgroups(variants, caps, EFFORT_OFF, standard, 128, false);
     for (size_t i = 0; i < (unrolls(problem) ? COUNT_OF(blocks) : 1) && effort != EFFORT_OFF; i++) {

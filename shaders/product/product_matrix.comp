@@ -32,7 +32,9 @@ const uint SUBGROUPS = THREADS / SUBGROUP, TEAM = SUBGROUPS / PARTS;
 const uint STRIP_PITCH = PART_COLUMNS / 4 + 1, STRIP_VECTORS = FRAGMENT_ROWS * STRIP_PITCH;
 const uint ITEMS_ACROSS = PART_COLUMNS / 8, STRIP_ITEMS = FRAGMENT_ROWS * ITEMS_ACROSS;
 const uint THREAD_ITEMS = (STRIP_ITEMS + TEAM * SUBGROUP - 1) / (TEAM * SUBGROUP);
-const uint THREAD_PARTIALS = STRIPS * THREAD_ITEMS * 2;
+const uint TOTALS = THREAD_ITEMS * 2, THREAD_PARTIALS = STRIPS * TOTALS;
+#include "shaders/product/split.glsl"
+
 /* A small tile is bound by latency, so its operands are fetched before the sum starts. */
 const bool FETCH_EARLY = STRIPS == 1 && THREAD_ITEMS <= 2;
 
@@ -150,10 +152,6 @@ vec4 team_sum(uint i, uint pack) {
     return sum;
 }
 
-uint partial_index(uint i, uint pack) {
-    return (strip * THREAD_ITEMS + i) * 2 + pack;
-}
-
 /* The loops over strips stay rolled: copies of the program are most of the time to compile. */
 void send_strips() {
     barrier();
@@ -168,7 +166,7 @@ void send_strips() {
                     finish_floats(items[i], team_sum(i, 0), team_sum(i, 1));
             } else if (has_item(i)) {
                 UNROLL(pack, 2)
-                    partials[partial_at(split, partial_index(i, pack), THREAD_PARTIALS)] = team_sum(i, pack);
+                    partials[partial_at(split, strip * TOTALS + 2 * i + pack)] = team_sum(i, pack);
             }
         }
         if (STRIPS > 1)
@@ -180,10 +178,11 @@ void finish_split() {
     [[dont_unroll]] for (strip = 0; strip < STRIPS; strip++) {
         if (!FETCH_EARLY)
             fetch_strip();
+        vec4 totals[TOTALS];
+        add_partials(strip * TOTALS, totals);
         UNROLL(i, THREAD_ITEMS) {
             if (inside[i])
-                finish_floats(items[i], sum_of_partials(partial_index(i, 0), THREAD_PARTIALS),
-                              sum_of_partials(partial_index(i, 1), THREAD_PARTIALS));
+                finish_floats(items[i], totals[2 * i], totals[2 * i + 1]);
         }
     }
 }

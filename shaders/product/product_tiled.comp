@@ -11,10 +11,12 @@
 
 const uint THREADS_ACROSS = TILE_COLUMNS / PART_COLUMNS, THREADS_DOWN = TILE_ROWS / PART_ROWS;
 const uint PART_PACKS = PART_COLUMNS / 4, SUMS = PART_ROWS * PART_PACKS;
+const uint TOTALS = SUMS, THREAD_PARTIALS = SUMS;
+#include "shaders/product/split.glsl"
 
 shared vec4 vectors[STAGES * STAGE_VECTORS];
 
-vec4 sums[SUMS];
+vec4 sums[TOTALS];
 uint across, down;
 
 /* Halves stay packed until they are stashed: converting them would wait for the load. */
@@ -83,11 +85,10 @@ void main() {
 
     if (SPLIT) {
         UNROLL(i, SUMS)
-            partials[partial_at(split, i, SUMS)] = sums[i];
+            partials[partial_at(split, i)] = sums[i];
         if (!arrives_last())
             return;
-        UNROLL(i, SUMS)
-            sums[i] = sum_of_partials(i, SUMS);
+        add_partials(0, sums);
     }
     UNROLL(i, SUMS) {
         item it;

@@ -1,5 +1,5 @@
-/* What the tiled products share: a workgroup's place, the pipeline that brings tiles of both
- * operands through registers into shared memory, and sums that are split across workgroups.
+/* What the tiled products share: a workgroup's place, and the pipeline that brings tiles of both
+ * operands through registers into shared memory.
  *
  * Tiles are made of 16-byte vectors along k. The includer defines VECTOR_ELEMENTS first, and the
  * functions declared below afterwards. */
@@ -131,49 +131,6 @@ void multiply_tiles() {
         REPEAT(PREFETCH, take_step)
         first_step += PREFETCH;
     } while (first_step < step_count);
-}
-
-/* A split sum: every workgroup leaves its part in memory, and the last to arrive adds them up in a
- * fixed order. None waits for another. */
-layout(binding = PRODUCT_PARTIALS_SLOT) coherent buffer Partials {
-    vec4 partials[];
-};
-layout(binding = PRODUCT_COUNTERS_SLOT) coherent buffer Counters {
-    uint arrivals[];
-};
-shared uint earlier_arrivals;
-
-/* `index` numbers this thread's `count` vectors. */
-uint partial_at(uint which_split, uint index, uint count) {
-    return ((tile_index * p.splits + which_split) * count + index) * THREADS + gl_LocalInvocationID.x;
-}
-
-bool arrives_last() {
-    memoryBarrierBuffer();
-    barrier();
-    if (gl_LocalInvocationID.x == 0) {
-        earlier_arrivals = atomicAdd(arrivals[tile_index], 1);
-        if (earlier_arrivals == p.splits - 1)
-            arrivals[tile_index] = 0;
-        memoryBarrierBuffer();
-    }
-    barrier();
-    return earlier_arrivals == p.splits - 1;
-}
-
-vec4 sum_of_partials(uint index, uint count) {
-    vec4 sum = vec4(0);
-    /* Four loads in flight at once. */
-    for (uint first = 0; first < p.splits; first += 4) {
-        vec4 parts[4];
-        UNROLL(i, 4) {
-            parts[i] = vec4(0);
-            if (first + i < p.splits)
-                parts[i] = partials[partial_at(first + i, index, count)];
-        }
-        sum += (parts[0] + parts[1]) + (parts[2] + parts[3]);
-    }
-    return sum;
 }
 
 bool seek_result(out item it, uint row, uint column) {
