@@ -14,7 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
 
 from tests.client import models
+from tests.ops.compare import random
 from tests.support.daemon import SOURCE
+from tests.support.jobs import make_model, reference_session
 
 
 @pytest.fixture(scope="module")
@@ -138,3 +140,36 @@ def test_backend(sessions, vkinfer, tmp_path):
     assert_array_equal(
         vkinfer.backend.run_node(node, [x, np.float32(1)], opset_version=17), [x - 1]
     )
+
+
+def test_many_picture_sizes_level_off(vkinfer, daemon):
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["features"], pads=[1] * 4),
+        helper.make_node("Relu", ["features"], ["active"]),
+        helper.make_node("DepthToSpace", ["active"], ["y"], blocksize=2),
+    ]
+    inputs, weights = {"x": random((1, 1, 8, 8))}, {"w": random((4, 1, 3, 3))}
+    model = make_model(nodes, inputs, ["y"], weights, symbolic=True)
+    (daemon.folder / "sizes.onnx").write_bytes(model.SerializeToString())
+    ours, theirs = vkinfer.InferenceSession(daemon.folder / "sizes.onnx"), reference_session(model)
+    sizes = np.random.default_rng(0).permutation(np.argwhere(np.ones((45, 45))) + 4)
+
+    def held_after(some):
+        for size in some:
+            feed = {"x": random((1, 1, *size))}
+            assert_allclose(ours.run(None, feed)[0], theirs.run(None, feed)[0], atol=1e-5)
+        status = daemon.json("status")
+        pools = status["pools"]
+        return np.array(
+            [
+                status["memory"]["allocated_bytes"],
+                status["plans"]["cached_bytes"],
+                pools["descriptors_in_use"] + pools["descriptors_idle"],
+            ]
+        )
+
+    compiled = daemon.json("status")["pools"]["pipelines_misses"]
+    early = held_after(sizes[:600])
+    assert np.all(held_after(sizes[600:]) <= 1.1 * early)
+    # Pipelines differ by how rows are aligned, not by their sizes.
+    assert daemon.json("status")["pools"]["pipelines_misses"] - compiled <= 16
