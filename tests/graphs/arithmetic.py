@@ -51,6 +51,7 @@ def binary(g: Graph) -> None:
     x = g.pick()
     pair = [x, partner(g, x)][:: g.choice([1, -1])]
     name = g.choice(["Add", "Add", "Add", "Sub", "Mul", "Mul", "Max", "Min", "Sum", "PRelu"])
+    require(name != "PRelu" or pair[0].shape == x.shape)
     g.op(name, *pair, exact=name in ("Max", "Min"))
 
 
