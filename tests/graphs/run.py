@@ -32,6 +32,7 @@ RECIPES = [
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2}
 INPUT_ELEMENTS_MAX = 6000
 ATTEMPTS_MAX = 100
+PROGRESS_EVERY = 50
 
 
 @dataclass
@@ -132,6 +133,8 @@ def main() -> int:
                 print(*failures, sep="\n", flush=True)
                 if options.save:
                     save(seed, options.save)
+            if (done := seed + 1 - options.seed) % PROGRESS_EVERY == 0:
+                print(f"{done} done, {failed} failed", flush=True)
         names = ", ".join(mode.name for mode in modes)
         print(f"{len(seeds) - failed} of {len(seeds)} graphs agree ({names})")
     return 1 if failed else 0
