@@ -44,6 +44,16 @@ static uint32_t register_of(const struct group *group, const struct group_source
     return immediate >= 0 ? REGISTER_IMMEDIATES + immediate : 0;
 }
 
+/* A quotient may be a scale that something is rounded by, so it is exact wherever that costs
+ * nothing: everywhere but on the activations that leave a product or a norm. */
+static uint32_t opcode_of(const struct group *group, const struct value *step) {
+    bool activation =
+        group->anchor && group->anchor->kernel.family->output_narrowing == NARROW_ALWAYS;
+
+    return step->opcode == OP_DIV && step->dtype == DTYPE_F32 && !activation ? OP_DIV_EXACT
+                                                                             : step->opcode;
+}
+
 struct program encode_program(const struct group *group, const struct group_sources *sources) {
     struct program program = {
         .step_count = group->step_count,
@@ -56,8 +66,9 @@ struct program encode_program(const struct group *group, const struct group_sour
         uint32_t arguments[3] = {0};
         for (uint32_t j = 0; j < step->input_count; j++)
             arguments[j] = register_of(group, sources, step->inputs[j]);
-        program.steps[i] = program_step(step->opcode, step->inputs[step->input_count - 1]->dtype,
-                                        step->dtype, arguments[0], arguments[1], arguments[2]);
+        program.steps[i] =
+            program_step(opcode_of(group, step), step->inputs[step->input_count - 1]->dtype,
+                         step->dtype, arguments[0], arguments[1], arguments[2]);
     }
     for (uint32_t i = 0; i < sources->immediate_count; i++) {
         enum dtype dtype = sources->immediates[i]->dtype;
