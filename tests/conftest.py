@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pytest
 
@@ -18,10 +19,10 @@ def daemon_config() -> str:
     return "[gpu]\n" + "".join(f"{key} = yes\n" for key in keys)
 
 
-@pytest.fixture(scope="module")
-def daemon(daemon_config: str) -> Iterator[Daemon]:
+@contextmanager
+def watched_daemon(config: str) -> Iterator[Daemon]:
     """A daemon that does not tune. It must stop cleanly, with no complaint from the layer."""
-    with start_daemon(config=daemon_config) as running:
+    with start_daemon(config=config) as running:
         yield running
         assert running.stop() == 0, running.log()
         assert "Validation Error" not in running.log()
@@ -29,13 +30,20 @@ def daemon(daemon_config: str) -> Iterator[Daemon]:
 
 
 @pytest.fixture(scope="module")
-def runner(daemon: Daemon) -> Runner:
-    return Runner(daemon.build, daemon.socket)
+def daemon(daemon_config: str) -> Iterator[Daemon]:
+    with watched_daemon(daemon_config) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def runner(daemon_config: str) -> Iterator[Runner]:
+    """Modules share its daemon, and so its pipelines, which are slow to compile in software."""
+    with watched_daemon(daemon_config + "poison = yes\n") as running:
+        yield Runner(running.build, running.socket)
 
 
 @pytest.fixture(scope="session")
 def floor_runner() -> Iterator[Runner]:
     """For a daemon held to the least limits and features that vkinfer runs on."""
-    with start_daemon(config="[gpu]\nfloor_limits = yes\n") as running:
+    with watched_daemon("[gpu]\nfloor_limits = yes\n") as running:
         yield Runner(running.build, running.socket)
-        assert running.stop() == 0, running.log()
