@@ -121,6 +121,14 @@ bool problem_is_wide(const struct problem *problem) {
     return wide;
 }
 
+uint32_t reciprocal_of(uint64_t divisor) {
+    uint64_t power = 1;
+
+    while (power < divisor)
+        power *= 2;
+    return (uint32_t)(((power - divisor) << 32) / divisor + 1);
+}
+
 uint64_t register_bits(enum dtype dtype, uint64_t stored) {
     switch (dtype) {
     case DTYPE_F16:

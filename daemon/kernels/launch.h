@@ -83,6 +83,9 @@ uint64_t launch_item_count(const struct launch *launch);
 /* Whether the problem has a 64-bit tensor or step, which takes one lane. */
 bool problem_is_wide(const struct problem *problem);
 
+/* For the shaders' fast_quotient(). The divisor is from 1 to 2^31. */
+uint32_t reciprocal_of(uint64_t divisor);
+
 /* An element as a shader holds it in a register, from its bits in memory. */
 uint64_t register_bits(enum dtype dtype, uint64_t stored);
 

@@ -141,6 +141,17 @@ static void lay_out_frame(struct launch *launch, uint32_t lanes) {
     launch_frame(launch, (int[LIMIT_RANK]){1, 0, 3, 4, 2}, true, lanes);
 }
 
+static void divide_work(const struct variant *variant, struct product_parameters *parameters) {
+    const uint32_t *knobs = variant->knobs;
+
+    parameters->splits = knobs[KNOB_SPLITS];
+    parameters->split_steps =
+        ceil_div(ceil_div(parameters->depth, knobs[KNOB_TILE_DEPTH]), parameters->splits);
+    parameters->per_splits = reciprocal_of(parameters->splits);
+    parameters->per_column_tiles =
+        reciprocal_of(ceil_div(parameters->columns, knobs[KNOB_TILE_COLUMNS]));
+}
+
 static void prepare_tiles(struct launch *launch, const struct product_extent *extent) {
     const struct variant *variant = launch->variant;
     const struct caps *caps = launch->caps;
@@ -174,12 +185,14 @@ static int prepare(struct launch *launch, struct error *err) {
     if (is_conv(problem)) {
         launch->constants[PRODUCT_WINDOWED] = !flatten_rows(problem, chunk, &parameters.left);
         launch->constants[PRODUCT_EDGES] = edges_of(problem);
+        parameters.per_channels = reciprocal_of(parameters.padded_channels);
+        parameters.per_window_width = reciprocal_of(parameters.left.window_width);
+        parameters.per_out_width = reciprocal_of(parameters.left.out_width);
+        parameters.per_out_height = reciprocal_of(parameters.left.out_height);
     }
     launch->loop_turns = product_loop_turns(&extent, variant);
-    parameters.splits = variant->knobs[KNOB_SPLITS];
     if (variant->algorithm != PRODUCT_DIRECT)
-        parameters.split_steps = ceil_div(
-            ceil_div(parameters.depth, variant->knobs[KNOB_TILE_DEPTH]), parameters.splits);
+        divide_work(variant, &parameters);
     launch->constants[PRODUCT_BATCHED] = extent.batches > 1;
     launch_parameters(launch, &parameters, sizeof parameters);
 

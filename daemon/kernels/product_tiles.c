@@ -53,7 +53,7 @@ static const struct tile matrix_tiles[] = {
     { 32,  32, 128, 2, 16, 16, 2, 2, DEFAULT},
     { 32,  32, 128, 2, 16, 32, 4, 4},
     { 32,  32, 256, 1, 16, 32, 2, 4},
-    { 32,  16, 256, 1, 16, 16, 3, 4},
+    { 32,  16, 256, 1, 16, 16, 3, 4, DEFAULT},
     { 16,  32, 128, 2, 16, 16, 4, 4},
     { 16,  32, 256, 1, 16, 16, 3, 4},
     { 16,  16,  32, 2, 16, 16, 2, 2, ANYWHERE},
@@ -194,7 +194,7 @@ static double estimate(const struct product_extent *extent, const struct variant
                        const struct caps *caps) {
     const double load_latency = 0.45e-6;
     const double step_latency = 0.06e-6;
-    const double split_latency = 1.3e-6;
+    const double split_latency = variant->baked ? 1.5e-6 : 5e-6;
     const uint32_t *knobs = variant->knobs;
     bool matrix = variant->algorithm == PRODUCT_MATRIX;
     double rows = knobs[KNOB_TILE_ROWS];

@@ -69,3 +69,15 @@ void load_parameters() {
     frame = parameter_blocks[only].frame;
     p = parameter_blocks[only].own;
 }
+
+/* value / divisor for a value below 2^31, given the host's reciprocal_of(divisor). A division by a
+ * number that the driver does not know takes some twenty instructions in a row. */
+uint fast_quotient(uint value, uint divisor, uint reciprocal) {
+#ifdef BAKED_PARAMETERS
+    if (BAKED)
+        return value / divisor;
+#endif
+    uint high, low;
+    umulExtended(value, reciprocal, high, low);
+    return (high + value) >> (findMSB(divisor - 1) + 1);
+}

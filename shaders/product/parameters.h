@@ -12,8 +12,9 @@ struct product_parameters {
     picture_parameters left;
     uint rows, columns, depth, splits;
     uint channels, padded_channels, right_offset, right_pitch;
-    uint fill, split_steps, unused_0, unused_1;                /* fill is the bits of a float */
-    uvec4 batch_dims, left_batch_pitches, right_batch_pitches; /* inner to outer */
+    uint fill, split_steps, per_channels, per_window_width; /* fill is the bits of a float */
+    uint per_out_width, per_out_height, per_column_tiles, per_splits; /* reciprocals */
+    uvec4 batch_dims, left_batch_pitches, right_batch_pitches;        /* inner to outer */
 };
 
 #define PRODUCT_BATCH_AXES 4

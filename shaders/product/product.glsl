@@ -3,7 +3,7 @@
 #define PARAMETERS product_parameters
 #define BAKED_PARAMETERS \
     product_parameters(BAKED_PICTURE, LANES_OF(vector5), LANES_OF(vector6), LANES_OF(vector7), \
-                       vector8, vector9, vector10)
+                       LANES_OF(vector8), vector9, vector10, vector11)
 #include "shaders/include/kernel.glsl"
 
 KERNEL_CONSTANT(PRODUCT_CHUNK) uint CHUNK = 4;
@@ -38,7 +38,8 @@ uint pixel_offset(ivec2 at) {
 window window_of(uint start, uint row) {
     if (!WINDOWED)
         return window(start + row * p.left.pixel_pitch, ivec2(0));
-    uint line = row / p.left.out_width, image = line / p.left.out_height;
+    uint line = fast_quotient(row, p.left.out_width, p.per_out_width);
+    uint image = fast_quotient(line, p.left.out_height, p.per_out_height);
     uvec2 pixel = uvec2(row - line * p.left.out_width, line - image * p.left.out_height);
     ivec2 corner = ivec2(pixel * uvec2(p.left.stride_x, p.left.stride_y) - uvec2(p.left.left, p.left.top));
     return window(start + image * p.left.image_pitch + pixel_offset(corner), corner);
@@ -53,7 +54,8 @@ struct tap {
 tap tap_of(uint k) {
     if (!WINDOWED)
         return tap(k / CHUNK, k, ivec2(0));
-    uint index = k / p.padded_channels, y = index / p.left.window_width;
+    uint index = fast_quotient(k, p.padded_channels, p.per_channels);
+    uint y = fast_quotient(index, p.left.window_width, p.per_window_width);
     uint channel = k - index * p.padded_channels;
     ivec2 shift = ivec2((index - y * p.left.window_width) * p.left.dilation_x, y * p.left.dilation_y);
     return tap(pixel_offset(shift) + channel / CHUNK, channel, shift);

@@ -37,9 +37,9 @@ uint tile_index, split, batch, first_row, first_column;
 void find_tile() {
     uint splits = SPLIT ? p.splits : 1;
     uint column_tiles = ceil_div(p.columns, TILE_COLUMNS), row_tiles = ceil_div(p.rows, TILE_ROWS);
-    tile_index = workgroup_index() / splits;
+    tile_index = SPLIT ? fast_quotient(workgroup_index(), splits, p.per_splits) : workgroup_index();
     split = workgroup_index() - tile_index * splits;
-    uint band = tile_index / column_tiles;
+    uint band = fast_quotient(tile_index, column_tiles, p.per_column_tiles);
     batch = BATCHED ? band / row_tiles : 0;
     first_column = (tile_index - band * column_tiles) * TILE_COLUMNS;
     first_row = (band - batch * row_tiles) * TILE_ROWS;
