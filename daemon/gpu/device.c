@@ -83,9 +83,9 @@ static void set_limits(struct caps *caps, const struct physical *physical) {
 
 static void choose_subgroups(struct gpu *gpu, const struct physical *physical,
                              const struct features *offered) {
-    const VkSubgroupFeatureFlags operations = VK_SUBGROUP_FEATURE_BASIC_BIT |
-                                              VK_SUBGROUP_FEATURE_ARITHMETIC_BIT |
-                                              VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
+    const VkSubgroupFeatureFlags operations =
+        VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT |
+        VK_SUBGROUP_FEATURE_ARITHMETIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
     const VkPhysicalDeviceSubgroupSizeControlPropertiesEXT *sizes = &physical->subgroup_sizes;
     struct caps *caps = &gpu->caps;
 

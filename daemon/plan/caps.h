@@ -17,7 +17,7 @@ enum vendor {
 enum feature {
     /* 8- and 16-bit access to storage buffers; without it narrow elements are stored atomically. */
     FEATURE_NARROW_STORAGE = 1 << 0,
-    /* Basic, arithmetic and shuffle operations in full subgroups of exactly `subgroup_size`. */
+    /* Basic, vote, arithmetic and shuffle operations in full subgroups of `subgroup_size`. */
     FEATURE_SUBGROUPS = 1 << 1,
     FEATURE_F64 = 1 << 2,
     /* shaderFloat16. */

@@ -1,0 +1,123 @@
+#include "kernels/attention.h"
+
+#include "base/half.h"
+#include "kernels/launch.h"
+#include "shaders/attention/parameters.h"
+
+extern const struct shader attention_tiled_shader, attention_matrix_shader;
+
+enum {
+    INPUT_QUERIES,
+    INPUT_KEYS,
+    INPUT_VALUES,
+    INPUT_MASK
+};
+
+struct attention_extent attention_extent(const struct problem *problem) {
+    const struct view *output = &problem->output;
+    const struct view *keys = &problem->inputs[INPUT_KEYS];
+    int last = output->rank - 1;
+    struct attention_extent extent = {
+        .queries = output->dims[last - 1],
+        .keys = keys->dims[last - 1],
+        .key_size = keys->dims[last],
+        .value_size = output->dims[last],
+    };
+
+    extent.batches = view_count(output) / (extent.queries * extent.value_size);
+    return extent;
+}
+
+static int32_t row_stride(const struct view *view) {
+    return view->dims[view->rank - 2] > 1 ? view->strides[view->rank - 2] : 0;
+}
+
+static uint32_t mask_kind(const struct problem *problem) {
+    if (problem->input_count <= INPUT_MASK)
+        return MASK_NONE;
+    return row_stride(&problem->inputs[INPUT_MASK]) == 0 ? MASK_KEYS : MASK_FULL;
+}
+
+static void describe(const struct problem *problem, struct tuning_key *key, double *flops) {
+    struct attention_extent extent = attention_extent(problem);
+
+    key->global_size[0] = extent.queries;
+    key->global_size[1] = extent.keys;
+    key->global_size[2] = extent.batches;
+    key_detail(key, " sizes=%ju,%ju mask=%u", (uintmax_t)extent.key_size,
+               (uintmax_t)extent.value_size, mask_kind(problem));
+    *flops = 2.0 * (double)(extent.batches * extent.queries) * (double)extent.keys *
+             (double)(extent.key_size + extent.value_size);
+}
+
+/* An input moves with the frame from batch to batch; the shader walks its last two axes. */
+static void track_batches(struct launch *launch, uint32_t input) {
+    struct view track = launch->problem->inputs[input];
+
+    for (int axis = track.rank - 2; axis < track.rank; axis++) {
+        track.dims[axis] = launch->problem->output.dims[axis];
+        track.strides[axis] = 0;
+    }
+    launch_track(launch, 1 + (int)input, &track);
+}
+
+static void set_constants(struct launch *launch, const struct attention_extent *extent) {
+    const struct attention_attributes *attributes = launch->problem->attributes;
+    uint32_t *constants = launch->constants;
+
+    constants[ATTENTION_KEY_SIZE] = extent->key_size;
+    constants[ATTENTION_VALUE_SIZE] = extent->value_size;
+    constants[ATTENTION_MASK] = mask_kind(launch->problem);
+    constants[ATTENTION_REPLACES] = attributes->replaces;
+    constants[ATTENTION_GUARDED] = attributes->guarded;
+    memcpy(constants + ATTENTION_KNOBS, launch->variant->knobs,
+           ATTENTION_KNOB_COUNT * sizeof(uint32_t));
+    if (launch->variant->algorithm == ATTENTION_MATRIX) {
+        constants[ATTENTION_SUBGROUP] = launch->caps->subgroup_size;
+        constants[ATTENTION_FRAGMENT_ROWS] = launch->caps->matrix.m;
+        constants[ATTENTION_FRAGMENT_SIDE] = launch->caps->matrix.n;
+        constants[ATTENTION_LOCKSTEP] = launch->caps->vendor == VENDOR_SOFTWARE;
+    }
+}
+
+static int prepare(struct launch *launch, struct error *err) {
+    const struct problem *problem = launch->problem;
+    const struct attention_attributes *attributes = problem->attributes;
+    struct attention_extent extent = attention_extent(problem);
+    int32_t lanes = launch->variant->algorithm == ATTENTION_MATRIX ? 8 : 4;
+    struct attention_parameters parameters = {
+        .queries = extent.queries,
+        .keys = extent.keys,
+        .scale = float_to_bits(attributes->scale),
+        .query_pitch = row_stride(&problem->inputs[INPUT_QUERIES]) / lanes,
+        .key_pitch = row_stride(&problem->inputs[INPUT_KEYS]) / lanes,
+        .value_pitch = row_stride(&problem->inputs[INPUT_VALUES]) / lanes,
+    };
+
+    if (problem->input_count > INPUT_MASK) {
+        const struct view *mask = &problem->inputs[INPUT_MASK];
+        parameters.mask_query_stride = row_stride(mask);
+        parameters.mask_key_stride = mask->strides[mask->rank - 1];
+    }
+    for (uint32_t input = 0; input < problem->input_count; input++)
+        track_batches(launch, input);
+    set_constants(launch, &extent);
+    launch_parameters(launch, &parameters, sizeof parameters);
+    launch_frame(launch, (int[LIMIT_RANK]){0, 1, 2, 3, 4, 5, 6, 7}, true, lanes);
+    launch->group_count = attention_group_count(&extent, launch->variant);
+    launch->loop_turns = attention_loop_turns(&extent, launch->variant);
+    return 0;
+}
+
+const struct kernel attention_kernel = {
+    .name = "attention",
+    .shaders = {&attention_tiled_shader, &attention_matrix_shader},
+    .program_operands = SLOTS - 2 - INPUT_MASK,
+    .input_layouts = {LAYOUT_ROWS, LAYOUT_ROWS, LAYOUT_ROWS, LAYOUT_ANY},
+    .output_layout = LAYOUT_ROWS,
+    .input_narrowing = {NARROW_ALWAYS, NARROW_ALWAYS, NARROW_ALWAYS, NARROW_NEVER},
+    .output_narrowing = NARROW_ALWAYS,
+    .describe = describe,
+    .offer = attention_offer,
+    .prepare = prepare,
+};

@@ -1,0 +1,299 @@
+/* Attention's tiles, and a rough model of their cost that picks the default and orders the rest. */
+#include <math.h>
+
+#include "kernels/attention.h"
+#include "kernels/launch.h"
+#include "shaders/attention/parameters.h"
+
+enum tile_use {
+    TUNED,
+    /* Also a default. These are few, so that new lengths find their pipelines compiled. */
+    DEFAULT,
+    /* For software drivers, which compile slowly, and for whatever no default fits. */
+    SMALL,
+};
+
+struct tile {
+    uint16_t queries, keys, part_queries, part_keys, stages, relays;
+    enum tile_use use;
+};
+
+/* clang-format off */
+static const struct tile matrix_tiles[] = {
+    /* queries, keys, part, stages, relays */
+    {256,  64, 32,  64, 1, 0},
+    {256,  32, 32,  32, 2, 0},
+    {128, 128, 32, 128, 1, 0},
+    {128,  64, 32,  64, 2, 0},
+    {128,  64, 32,  64, 1, 0},
+    {128,  48, 32,  48, 2, 0},
+    {128,  32, 32,  32, 2, 0, DEFAULT},
+    {128, 128, 16, 128, 1, 0},
+    {128,  64, 16,  64, 1, 0},
+    {128,  32, 16,  32, 2, 0},
+    {128,  64, 32,  32, 1, 0},
+    {112, 112, 16, 112, 1, 0},
+    {112,  48, 16,  48, 2, 0},
+    { 96, 128, 32,  64, 1, 0},
+    { 96,  96, 32,  32, 1, 0},
+    { 96,  96, 32,  48, 1, 0},
+    { 96,  64, 16,  64, 2, 0},
+    { 64, 128, 32,  64, 1, 0},
+    { 64, 128, 32,  32, 1, 0},
+    { 64, 128, 16, 128, 1, 0},
+    { 64, 128, 16,  64, 1, 0},
+    { 64,  64, 32,  32, 2, 0},
+    { 64,  64, 16,  64, 2, 0},
+    { 64,  64, 16,  64, 1, 0, DEFAULT},
+    { 64,  32, 32,  32, 1, 0},
+    { 64,  32, 16,  32, 1, 0},
+    { 48, 128, 16,  64, 1, 0},
+    { 48,  96, 16,  32, 1, 0},
+    { 32, 256, 16,  64, 1, 0},
+    { 32, 128, 32,  32, 1, 0},
+    { 32, 128, 16,  64, 1, 0},
+    { 32, 128, 16,  32, 1, 0},
+    { 32, 112, 16, 112, 1, 0},
+    { 32,  64, 16,  32, 2, 0},
+    { 32,  64, 16,  16, 1, 0},
+    { 16, 256, 16,  64, 1, 0},
+    { 16, 128, 16,  32, 1, 0, DEFAULT},
+    { 16, 128, 16,  16, 1, 0},
+    { 16, 112, 16,  16, 1, 0},
+    { 16,  64, 16,  16, 1, 0},
+    { 32,  16, 16,  16, 1, 0, SMALL},
+    { 16,  32, 16,  16, 2, 0, SMALL},
+    { 16,  32, 16,  16, 1, 1, SMALL},
+};
+
+static const struct tile plain_tiles[] = {
+    {128, 32, 8, 4, 1},
+    {128, 32, 4, 4, 1},
+    { 64, 64, 8, 4, 1},
+    { 64, 64, 4, 4, 1},
+    { 64, 32, 8, 4, 1},
+    { 64, 32, 4, 4, 1, 0, DEFAULT},
+    { 64, 32, 2, 4, 1},
+    { 48, 64, 6, 4, 1},
+    { 48, 64, 3, 4, 1},
+    { 32, 64, 4, 4, 1},
+    { 32, 64, 2, 4, 1},
+    { 32, 32, 4, 4, 1},
+    { 32, 32, 2, 4, 1},
+    { 16, 128, 2, 4, 1},
+    { 16, 64, 2, 4, 1, 0, DEFAULT},
+    { 16, 64, 1, 4, 1},
+    {  8, 64, 1, 4, 1},
+    { 16, 32, 2, 4, 1, 0, SMALL},
+    {  8, 16, 1, 4, 1, 0, SMALL},
+    {  4,  8, 1, 4, 1, 0, SMALL},
+};
+/* clang-format on */
+
+enum {
+    STRIPS_MAX = 4, /* as far as a shader's REPEAT() goes */
+    WIDE_CANDIDATES = 24,
+    PLAIN_CANDIDATES_BESIDE_MATRIX = 2
+};
+
+struct candidate {
+    struct variant variant;
+    double seconds;
+};
+
+uint64_t attention_group_count(const struct attention_extent *extent,
+                               const struct variant *variant) {
+    return extent->batches * ceil_div(extent->queries, variant->knobs[ATTENTION_TILE_QUERIES]);
+}
+
+uint64_t attention_loop_turns(const struct attention_extent *extent,
+                              const struct variant *variant) {
+    uint32_t tile_keys = variant->knobs[ATTENTION_TILE_KEYS];
+    uint64_t inner = variant->algorithm == ATTENTION_TILED ? (extent->key_size + tile_keys) / 4 : 0;
+
+    return (ceil_div(extent->keys, tile_keys) + 1) * (inner + 3);
+}
+
+static struct variant variant_of(const struct tile *tile, uint32_t algorithm,
+                                 const struct caps *caps) {
+    uint32_t parts = tile->queries / tile->part_queries * (tile->keys / tile->part_keys);
+
+    return (struct variant){
+        .algorithm = algorithm,
+        .workgroup = {parts * (algorithm == ATTENTION_MATRIX ? caps->subgroup_size : 1), 1, 1},
+        .knobs = {tile->queries, tile->keys, tile->part_queries, tile->part_keys, tile->stages,
+                  tile->relays},
+    };
+}
+
+/* These two follow the shaders' declarations. */
+static uint64_t plain_shared_bytes(const struct attention_extent *extent, const struct tile *tile) {
+    uint64_t across = tile->keys / 4;
+    uint64_t vectors = tile->queries * ((extent->key_size / 4 | 1) + (across | 1)) +
+                       tile->keys * (MAX(extent->key_size, extent->value_size) / 4 | 1);
+
+    return 16 * vectors + sizeof(float) * tile->queries * across;
+}
+
+static uint64_t matrix_shared_bytes(const struct attention_extent *extent, const struct tile *tile,
+                                    const struct caps *caps) {
+    uint64_t side = caps->matrix.n;
+    uint64_t team = tile->keys / tile->part_keys;
+    uint64_t strip_rows = team * (tile->queries / tile->part_queries) * caps->matrix.m;
+    uint64_t key_pitch = round_up(extent->key_size, side) / 8 | 1;
+    uint64_t value_pitch = round_up(extent->value_size, side) / 8 | 1;
+    uint64_t staged_keys = (uint64_t)tile->stages * tile->keys;
+    uint64_t tiles = MAX(tile->queries * key_pitch, staged_keys * (key_pitch + value_pitch));
+    uint64_t working = tiles + strip_rows * (side / 4 + 1);
+    uint64_t results = strip_rows * (round_up(extent->value_size, side) / 4 + 1);
+
+    return 16 * MAX(working, results) + 2 * side * caps->matrix.m +
+           sizeof(float) * (staged_keys + 2 * team * tile->queries);
+}
+
+static uint64_t shared_bytes(const struct attention_extent *extent, const struct tile *tile,
+                             uint32_t algorithm, const struct caps *caps) {
+    return algorithm == ATTENTION_MATRIX ? matrix_shared_bytes(extent, tile, caps)
+                                         : plain_shared_bytes(extent, tile);
+}
+
+static bool tile_fits(const struct attention_extent *extent, const struct tile *tile,
+                      const struct variant *variant, const struct caps *caps) {
+    if (variant->algorithm == ATTENTION_MATRIX &&
+        (tile->part_queries % caps->matrix.m != 0 || tile->part_keys % caps->matrix.n != 0 ||
+         tile->part_queries > STRIPS_MAX * caps->matrix.m))
+        return false;
+    return (caps->vendor != VENDOR_SOFTWARE || tile->use == SMALL) &&
+           variant->workgroup[0] <= caps->max_invocations &&
+           shared_bytes(extent, tile, variant->algorithm, caps) <= caps->max_shared_bytes &&
+           attention_loop_turns(extent, variant) <= caps->max_loop_turns;
+}
+
+/* The 32-bit registers of a whole workgroup. */
+static double registers_of(const struct attention_extent *extent, const struct tile *tile,
+                           const struct variant *variant) {
+    double key_size = (double)extent->key_size;
+    double value_size = (double)extent->value_size;
+    double team = (double)tile->keys / tile->part_keys;
+    double common = (double)tile->queries * tile->keys + tile->keys * (key_size + value_size) / 2 +
+                    36.0 * variant->workgroup[0];
+
+    if (variant->algorithm == ATTENTION_TILED)
+        return common + tile->queries * value_size;
+    return common + team * tile->queries * (key_size / 2 + value_size + 16);
+}
+
+/* A unit's share of the workgroups takes the longest of its arithmetic, its loads, and the waits
+ * that too few resident workgroups cannot hide. */
+static double estimate(const struct attention_extent *extent, const struct tile *tile,
+                       const struct variant *variant, const struct caps *caps) {
+    const double step_latency = 0.5e-6;
+    const double unit_registers = 65536;
+    bool matrix = variant->algorithm == ATTENTION_MATRIX;
+    double units = MAX(caps->compute_units, 1);
+    double share = ceil((double)attention_group_count(extent, variant) / units);
+    double steps = (double)ceil_div(extent->keys, tile->keys);
+    double elements = steps * tile->keys * (double)(extent->key_size + extent->value_size);
+
+    /* Small parts spend their time reading shared memory. */
+    double rate = matrix ? caps->matrix_flops / (1.5 + 16.0 / tile->part_queries)
+                         : caps->flops / (1.5 + 2.0 / tile->part_queries);
+    double arithmetic = 2 * elements * tile->queries / (rate / units);
+    double traffic = elements * (matrix ? 2 : 4) / (2 * caps->bytes_per_second / units);
+
+    double registers = registers_of(extent, tile, variant);
+    double bytes = (double)shared_bytes(extent, tile, variant->algorithm, caps);
+    double resident = fmax(floor(fmin(unit_registers / registers, 2 * 65536 / bytes)), 1);
+    double alone = arithmetic * fmax(128.0 / variant->workgroup[0], 1);
+    double busy = share * fmax(arithmetic, traffic);
+    double waiting = ceil(share / resident) * (alone + (steps + 2) * step_latency);
+    bool spills = registers > fmin(unit_registers, 255.0 * variant->workgroup[0]);
+    return (fmax(busy, waiting) + 0.5 * fmin(busy, waiting)) * (spills ? 3 : 1) *
+           (tile->relays ? 2 : 1);
+}
+
+static int fastest_first(const void *left, const void *right) {
+    const struct candidate *a = left;
+    const struct candidate *b = right;
+
+    if (a->seconds != b->seconds)
+        return a->seconds < b->seconds ? -1 : 1;
+    return memcmp(&a->variant, &b->variant, sizeof a->variant);
+}
+
+/* Offers the `limit` most promising tiles of one use, or baked ones of any use for TUNED. */
+static void offer_best(const struct attention_extent *extent, const struct caps *caps,
+                       uint32_t algorithm, enum tile_use use, size_t limit,
+                       struct variants *variants) {
+    bool matrix = algorithm == ATTENTION_MATRIX;
+    const struct tile *tiles = matrix ? matrix_tiles : plain_tiles;
+    size_t tile_count = matrix ? COUNT_OF(matrix_tiles) : COUNT_OF(plain_tiles);
+    struct candidate candidates[COUNT_OF(matrix_tiles) + COUNT_OF(plain_tiles)];
+    size_t count = 0;
+
+    for (const struct tile *tile = tiles; tile < tiles + tile_count; tile++) {
+        if (use != TUNED && tile->use != use)
+            continue;
+        struct variant variant = variant_of(tile, algorithm, caps);
+        variant.baked = use == TUNED;
+        if (tile_fits(extent, tile, &variant, caps))
+            candidates[count++] =
+                (struct candidate){variant, estimate(extent, tile, &variant, caps)};
+    }
+    qsort(candidates, count, sizeof candidates[0], fastest_first);
+    for (size_t i = 0; i < MIN(count, limit); i++)
+        offer_variant(variants, caps, candidates[i].variant);
+}
+
+static void offer_default(const struct attention_extent *extent, const struct caps *caps,
+                          uint32_t algorithm, struct variants *variants) {
+    for (enum tile_use use = DEFAULT; use <= SMALL && variants->count == 0; use++)
+        offer_best(extent, caps, algorithm, use, 1, variants);
+}
+
+static bool can_use_matrix(const struct problem *problem, const struct caps *caps) {
+    if (!caps_have(caps, FEATURE_MATRIX_F16) || caps->matrix.n != caps->matrix.k ||
+        caps->matrix.k % 8 != 0 || caps->matrix.m % 4 != 0 ||
+        problem->kernel->shaders[ATTENTION_MATRIX]->build_count == 0)
+        return false;
+    for (const struct view *view = problem->inputs; view < problem->inputs + 3; view++)
+        if (view->dtype != DTYPE_F16 || view->dims[view->rank - 1] % 8 != 0 ||
+            !view_is_aligned(view, view->rank - 1, 8))
+            return false;
+    return true;
+}
+
+void attention_offer(const struct problem *problem, const struct caps *caps, enum effort effort,
+                     struct variants *variants) {
+    struct attention_extent extent = attention_extent(problem);
+    size_t limit = effort == EFFORT_HEAVY ? SIZE_MAX : WIDE_CANDIDATES;
+    bool matrix = can_use_matrix(problem, caps);
+
+    if (matrix)
+        offer_default(&extent, caps, ATTENTION_MATRIX, variants);
+    offer_default(&extent, caps, ATTENTION_TILED, variants);
+    if (effort == EFFORT_OFF)
+        return;
+
+    if (matrix)
+        offer_best(&extent, caps, ATTENTION_MATRIX, TUNED, limit, variants);
+    /* Some devices' matrix units lose to plain code, so a little of that is always tried. */
+    if (matrix && effort == EFFORT_WIDE)
+        limit = PLAIN_CANDIDATES_BESIDE_MATRIX;
+    offer_best(&extent, caps, ATTENTION_TILED, TUNED, limit, variants);
+}
+
+bool attention_supports(const struct caps *caps, int64_t keys, int64_t key_size,
+                        int64_t value_size) {
+    struct attention_extent extent = {1, 1, keys, key_size, value_size};
+
+    if (key_size % 4 != 0 || value_size % 4 != 0 || MAX(key_size, value_size) > ATTENTION_SIZE_MAX)
+        return false;
+    for (const struct tile *tile = plain_tiles; tile < plain_tiles + COUNT_OF(plain_tiles);
+         tile++) {
+        struct variant variant = variant_of(tile, ATTENTION_TILED, caps);
+        if (tile->use != TUNED && tile_fits(&extent, tile, &variant, caps))
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,87 @@
+/* What both attention shaders share. A workgroup takes a tile of queries through all the keys, a
+ * tile at a time. Each query has a reference score, at or a little under its largest so far, and
+ * sums that are weighted relative to it; when the reference rises, the sums shrink to match. */
+#include "shaders/attention/parameters.h"
+#define PARAMETERS attention_parameters
+#define BAKED_PARAMETERS attention_parameters(WORDS_8)
+#define NO_WIDE_STEPS
+#include "shaders/include/kernel.glsl"
+
+KERNEL_CONSTANT(ATTENTION_KEY_SIZE) uint KEY_SIZE = 16;
+KERNEL_CONSTANT(ATTENTION_VALUE_SIZE) uint VALUE_SIZE = 16;
+KERNEL_CONSTANT(ATTENTION_MASK) uint MASK = MASK_NONE;
+KERNEL_CONSTANT(ATTENTION_REPLACES) bool REPLACES = false;
+KERNEL_CONSTANT(ATTENTION_GUARDED) bool GUARDED = false;
+KERNEL_CONSTANT(ATTENTION_KNOBS + ATTENTION_TILE_QUERIES) uint TILE_QUERIES = 16;
+KERNEL_CONSTANT(ATTENTION_KNOBS + ATTENTION_TILE_KEYS) uint TILE_KEYS = 16;
+KERNEL_CONSTANT(ATTENTION_KNOBS + ATTENTION_PART_QUERIES) uint PART_QUERIES = 16;
+
+/* The first reference. It is finite, so that a score of -infinity weighs nothing rather than NaN. */
+#define LOWEST_FLOAT uintBitsToFloat(0xff7fffffu)
+const float LOG2_E = 1.44269504089;
+
+uint batch, first_query;
+uint query_start, key_start, value_start, mask_start;
+
+/* Queries vary fastest, so that workgroups in flight together share keys and values. */
+void find_tile(uint vector_elements) {
+    uint tiles = ceil_div(p.queries, TILE_QUERIES);
+    batch = workgroup_index() / tiles;
+    first_query = (workgroup_index() - batch * tiles) * TILE_QUERIES;
+
+    item corner;
+    seek(corner, batch * p.queries, 0);
+    query_start = corner.at[1] / vector_elements;
+    key_start = corner.at[2] / vector_elements;
+    value_start = corner.at[3] / vector_elements;
+    mask_start = corner.at[4];
+}
+
+/* Rows past the end repeat the last. Such queries are dropped, and such keys weigh nothing. */
+uint query_row(uint row) {
+    return min(first_query + row, p.queries - 1);
+}
+
+uint key_row(uint key) {
+    return p.keys % TILE_KEYS == 0 && BAKED ? key : min(key, p.keys - 1);
+}
+
+float mask_at(uint row, uint key) {
+    float mask = key < p.keys ? 0 : -INFINITY;
+    uint start = mask_start + (MASK == MASK_FULL ? query_row(row) * p.mask_query_stride : 0);
+    if (MASK != MASK_NONE && key < p.keys)
+        mask = uintBitsToFloat(load_4(start + key * p.mask_key_stride).x);
+    return mask;
+}
+
+/* Masked scores keep the model's own unit, so that a huge mask swallows them as it does there.
+ * Without a mask, the scale waits for the exponential. */
+float score_of(float product, float mask) {
+    float scale = uintBitsToFloat(p.scale);
+    if (MASK == MASK_NONE)
+        return product + mask;
+    if (REPLACES)
+        return mask != 0 ? mask : product * scale;
+    return fma(product, scale, mask);
+}
+
+/* The binary logarithm of a score's weight. */
+float excess(float score, float reference) {
+    precise float difference = score - reference;
+    return difference * (MASK == MASK_NONE ? uintBitsToFloat(p.scale) * LOG2_E : LOG2_E);
+}
+
+float weight_of(float score, float reference) {
+    return exp2(excess(score, reference));
+}
+
+/* A row with no weight at all, or with a NaN among its scores, has no softmax. */
+vec4 weighted_mean(vec4 sum, float total) {
+    bool valid = floatBitsToUint(total) - 1 < floatBitsToUint(INFINITY);
+    return valid ? sum * (1 / total) : vec4(GUARDED ? 0 : NOT_A_NUMBER);
+}
+
+bool seek_result(out item it, uint row, uint column) {
+    seek(it, batch * p.queries + first_query + row, column);
+    return first_query + row < p.queries && column < VALUE_SIZE;
+}
