@@ -1,5 +1,6 @@
 /* Elementwise primitives. */
 #include "ops/core/builder.h"
+#include "ops/core/progression.h"
 
 static uint32_t arity(uint32_t opcode) {
     if (opcode == OP_SELECT)
@@ -45,6 +46,12 @@ static struct value *passed_through(uint32_t opcode, enum dtype result,
             return arguments[1];
         return is_number(arguments[1], neutral) ? arguments[0] : NULL;
     }
+    case OP_AND:
+    case OP_OR:
+        for (int i = 0; i < 2 && result == DTYPE_BOOL; i++)
+            if (is_number(arguments[i], opcode == OP_AND))
+                return arguments[1 - i];
+        return NULL;
     case OP_SUB:
         return is_number(arguments[1], 0) ? arguments[0] : NULL;
     case OP_DIV:
@@ -57,6 +64,20 @@ static struct value *passed_through(uint32_t opcode, enum dtype result,
     default:
         return NULL;
     }
+}
+
+/* The answer to a comparison of ranges that do not overlap, or NULL. */
+static struct value *foregone(struct builder *b, uint32_t opcode, struct value *const *arguments) {
+    struct progression left;
+    struct progression right;
+
+    if ((opcode != OP_LESS && opcode != OP_LESS_EQUAL) || !as_progression(arguments[0], &left) ||
+        !as_progression(arguments[1], &right))
+        return NULL;
+    int64_t slack = opcode == OP_LESS_EQUAL;
+    if (left.most < right.least + slack)
+        return integer(b, DTYPE_BOOL, 1);
+    return left.least >= right.most + slack ? integer(b, DTYPE_BOOL, 0) : NULL;
 }
 
 struct value *elementwise(struct builder *b, uint32_t opcode, enum dtype result,
@@ -75,6 +96,8 @@ struct value *elementwise(struct builder *b, uint32_t opcode, enum dtype result,
     for (uint32_t i = 0; i < draft.input_count; i++)
         full = broadcast_shapes(b, full, arguments[i]->shape);
     struct value *same = passed_through(opcode, result, arguments);
+    if (!same)
+        same = foregone(b, opcode, arguments);
     if (same)
         return broadcast(b, same, full);
 

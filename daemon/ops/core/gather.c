@@ -2,6 +2,7 @@
 
 #include "kernels/gather.h"
 #include "ops/core/op.h"
+#include "ops/core/progression.h"
 
 enum {
     /* Known indices are searched for even steps when there are no more than this. */
@@ -63,6 +64,20 @@ static struct value *read_table(struct builder *b, struct value *x, struct value
     return result;
 }
 
+/* The slice that a range of any length stands for, or NULL. */
+static struct value *gather_range(struct builder *b, struct value *x, struct value *indices,
+                                  int axis) {
+    struct progression range;
+    struct view flat;
+
+    if (!as_progression(indices, &range) || value_count(x) == 0 ||
+        positions_per_part(b, x, axis) < x->shape.dims[axis] || range.least < 0 ||
+        range.most >= x->shape.dims[axis] ||
+        !view_reshape(&range.view, &SHAPE(value_count(indices)), &flat) || flat.strides[0] == 0)
+        return NULL;
+    return strided_slice(b, x, axis, flat.offset, flat.strides[0], flat.dims[0]);
+}
+
 /* The slice that the indices spell out, or NULL. */
 static struct value *gather_as_slice(struct builder *b, struct value *x, struct value *indices,
                                      int axis) {
@@ -103,6 +118,8 @@ struct value *gather(struct builder *b, struct value *x, struct value *indices, 
     indices = index_value(b, indices);
 
     struct value *sliced = gather_as_slice(b, x, indices, axis);
+    if (!sliced)
+        sliced = gather_range(b, x, indices, axis);
     if (sliced)
         return reshape(b, sliced, shape);
     return read_table(b, x, reshape(b, indices, spread), axis, shape);
