@@ -140,6 +140,31 @@ static bool find_norm(const struct value *value, struct found *ret) {
            find_exponential(NORMALISE_LOG_SOFTMAX, left, argument(right, 0), ret);
 }
 
+/* Over one element the reductions have vanished, and left exp(x - x) / exp(x - x). */
+static struct value *lone_softmax_input(const struct value *value) {
+    if (!value_is_op(value, OP_DIV) || value->inputs[0] != value->inputs[1] ||
+        !value_is_op(value->inputs[0], OP_EXP))
+        return NULL;
+    const struct value *y = value->inputs[0]->inputs[0];
+    return value_is_op(y, OP_SUB) && y->inputs[0] == y->inputs[1] ? y->inputs[0] : NULL;
+}
+
+struct value *spelt_softmax_input(const struct value *value) {
+    struct shape totals = value->shape;
+    struct found found;
+
+    if (totals.rank == 0)
+        return NULL;
+    if (totals.dims[totals.rank - 1] == 1)
+        return lone_softmax_input(value);
+    totals.dims[totals.rank - 1] = 1;
+    return find_norm(value, &found) && found.kind == NORMALISE_SOFTMAX &&
+                   shape_equal(&found.x->shape, &value->shape) &&
+                   shape_equal(&found.statistic->shape, &totals)
+               ? found.x
+               : NULL;
+}
+
 struct value *fuse_norms(struct builder *b, struct value *value) {
     struct found found;
     uint32_t axes = 0;

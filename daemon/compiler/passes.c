@@ -3,10 +3,13 @@
 static const struct pass {
     const char *name;
     rewrite_function *rewrite;
+    sweep_function *sweep;
 } passes[] = {
     {"fuse-norms", fuse_norms},
+    {"fuse-attention", fuse_attention},
     {"sink-views", sink_views},
     {"fold-scale", fold_scale},
+    {"merge-products", .sweep = merge_products},
 };
 
 static bool run_pass(struct builder *b, const struct value_graph *graph, const struct pass *pass) {
@@ -33,7 +36,7 @@ static bool run_pass(struct builder *b, const struct value_graph *graph, const s
 
 void run_passes(struct builder *b, struct value_graph *graph) {
     for (const struct pass *pass = passes; pass < passes + COUNT_OF(passes); pass++) {
-        if (!run_pass(b, graph, pass))
+        if (!(pass->sweep ? pass->sweep(b, graph) : run_pass(b, graph, pass)))
             continue;
         value_graph_sort(graph, b->arena);
         if (value_graph_validate(graph, b->err) < 0) {

@@ -8,8 +8,18 @@
 typedef struct value *rewrite_function(struct builder *b, struct value *value);
 
 rewrite_function fuse_norms;
+rewrite_function fuse_attention;
 rewrite_function sink_views;
 rewrite_function fold_scale;
+
+/* A pass that looks at several values at once sets their replacements itself, and says whether it
+ * set any. */
+typedef bool sweep_function(struct builder *b, const struct value_graph *graph);
+
+sweep_function merge_products;
+
+/* If `value` is a softmax along its last axis that is spelt out, its input; else NULL. */
+struct value *spelt_softmax_input(const struct value *value);
 
 /* Runs every pass in order, and leaves the graph sorted. */
 void run_passes(struct builder *b, struct value_graph *graph);

@@ -1,0 +1,322 @@
+/* Finds softmax(queries x keys) x values and replaces it by one kernel. Between the two products
+ * may stand reshapes, casts between halves and floats, and
+ *
+ *     before the softmax   positive scales, added masks, selections and lower bounds
+ *     after it             where(isnan(w), 0, w), PyTorch's guard for rows that see no key
+ *
+ * Scales on the queries and keys are taken in too, which leaves both as plain views. */
+#include <float.h>
+#include <math.h>
+
+#include "compiler/passes.h"
+#include "kernels/attention.h"
+#include "kernels/convolution.h"
+#include "ops/core/normalise.h"
+
+enum {
+    SCORE_STEPS_MAX = 8,
+    OPERAND_STEPS_MAX = 8
+};
+
+/* Adding a score to a mask below this leaves the mask. */
+#define ABSORBING_MASK (-1e30)
+
+/* An operation on the scores, which are its input number `through`. */
+struct step {
+    const struct value *value;
+    uint32_t through;
+};
+
+struct pattern {
+    struct value *product; /* of the queries and the keys */
+    int step_count;
+    struct step steps[SCORE_STEPS_MAX]; /* from the softmax back */
+    struct value *operands[3];          /* queries, keys, values */
+    double scale;
+    bool guarded;
+};
+
+/* What the steps make of the scaled scores. */
+struct masking {
+    struct value *mask;
+    bool replaces;
+};
+
+static bool is_single_or_half(const struct value *value) {
+    return value->dtype == DTYPE_F32 || value->dtype == DTYPE_F16;
+}
+
+static int64_t from_end(const struct value *value, int position) {
+    return value->shape.rank < position ? 0 : value->shape.dims[value->shape.rank - position];
+}
+
+static bool keeps_elements(const struct value *value) {
+    return value->kind == VALUE_RESHAPE ||
+           (value_is_op(value, OP_CAST) && is_single_or_half(value->inputs[0]));
+}
+
+static double uniform_or_nan(const struct value *value) {
+    union scalar number;
+
+    return is_uniform(value, &number) ? number.f : NAN;
+}
+
+/* The positive number that `value` multiplies its input `through` by, or 0. */
+static double factor_of(const struct value *value, uint32_t through) {
+    double factor = 0;
+
+    if (value_is_op(value, OP_MUL))
+        factor = uniform_or_nan(value->inputs[1 - through]);
+    else if (value_is_op(value, OP_DIV) && through == 0)
+        factor = 1 / uniform_or_nan(value->inputs[1]);
+    return isfinite(factor) && factor > 0 ? factor : 0;
+}
+
+/* IsNaN compares a float's bits, less the sign, with those of infinity. */
+static bool is_nan_test(const struct value *test, struct value *x) {
+    if (!value_is_op(test, OP_LESS) || !is_number(test->inputs[0], 0xff << 23) ||
+        !value_is_op(test->inputs[1], OP_AND) || !is_number(test->inputs[1]->inputs[1], INT32_MAX))
+        return false;
+    const struct value *bits = test->inputs[1]->inputs[0];
+    return value_is_op(bits, OP_BITCAST) &&
+           before_float_casts(bits->inputs[0]) == before_float_casts(x);
+}
+
+/* The scores that `weights` is the softmax of, or NULL. Weights that others read stay. */
+static struct value *find_softmax(struct value *weights, struct pattern *found) {
+    int64_t keys = from_end(weights, 1);
+    uint32_t own_uses = 1;
+
+    for (int i = 0; i < SCORE_STEPS_MAX && weights->use_count <= own_uses; i++) {
+        if (keeps_elements(weights)) {
+            weights = weights->inputs[0];
+        } else if (value_is_op(weights, OP_SELECT) && is_number(weights->inputs[1], 0) &&
+                   is_nan_test(weights->inputs[0], weights->inputs[2])) {
+            weights = weights->inputs[2];
+            found->guarded = true;
+            own_uses = 2;
+        } else if (from_end(weights, 1) != keys) {
+            return NULL;
+        } else {
+            return value_is_kernel(weights, &softmax_kernel) ? weights->inputs[0]
+                                                             : spelt_softmax_input(weights);
+        }
+    }
+    return NULL;
+}
+
+static bool may_carry_scores(const struct value *value, uint32_t through) {
+    if (keeps_elements(value) || value_is_op(value, OP_ADD) || factor_of(value, through) > 0)
+        return true;
+    if (value_is_op(value, OP_SUB))
+        return through == 0;
+    if (value_is_op(value, OP_MAX))
+        return uniform_or_nan(value->inputs[1 - through]) <= ABSORBING_MASK;
+    return value_is_op(value, OP_SELECT) && through > 0 &&
+           uniform_or_nan(value->inputs[3 - through]) < 0;
+}
+
+static bool find_product(struct value *scores, struct pattern *found, int depth) {
+    if (!is_single_or_half(scores) || scores->folded)
+        return false;
+    if (value_is_kernel(scores, &matmul_kernel)) {
+        found->product = scores;
+        found->step_count = depth;
+        return true;
+    }
+    for (uint32_t i = 0; i < MIN(scores->input_count, 3) && depth < SCORE_STEPS_MAX; i++) {
+        found->steps[depth] = (struct step){scores, i};
+        if (may_carry_scores(scores, i) && find_product(scores->inputs[i], found, depth + 1))
+            return true;
+    }
+    return false;
+}
+
+/* The same views of the value before its positive scales, which go into `scale`. */
+static struct value *without_scales(struct builder *b, struct value *x, double *scale, int depth) {
+    if (depth == OPERAND_STEPS_MAX || x->folded)
+        return x;
+    for (uint32_t i = 0; i < 2; i++) {
+        if (factor_of(x, i) > 0) {
+            *scale *= factor_of(x, i);
+            return without_scales(b, x->inputs[i], scale, depth + 1);
+        }
+    }
+    if (!value_is_view(x) || x->kind == VALUE_SLICE)
+        return x;
+
+    struct value *source = without_scales(b, x->inputs[0], scale, depth + 1);
+    if (source == x->inputs[0])
+        return x;
+    if (x->kind == VALUE_PERMUTE)
+        return permute(b, source, x->axes);
+    return x->kind == VALUE_RESHAPE ? reshape(b, source, x->shape) : broadcast(b, source, x->shape);
+}
+
+/* The mask or condition of a step, or NULL. */
+static struct value *tensor_of(const struct step *step) {
+    if (value_is_op(step->value, OP_SELECT))
+        return step->value->inputs[0];
+    bool adds = value_is_op(step->value, OP_ADD) || value_is_op(step->value, OP_SUB);
+    return adds ? step->value->inputs[1 - step->through] : NULL;
+}
+
+/* Whether seeing the scores in this shape would spell out the repeats of a mask. */
+static bool expands_masks(struct builder *b, const struct pattern *found, struct shape shape) {
+    for (int i = 0; i < found->step_count; i++) {
+        struct value *tensor = tensor_of(&found->steps[i]);
+        if (tensor && tensor->kind == VALUE_BROADCAST &&
+            reshape(b, tensor, shape)->kind != VALUE_BROADCAST)
+            return true;
+    }
+    return false;
+}
+
+static struct shape with_matrix(struct shape shape, int64_t rows, int64_t columns) {
+    shape.dims[shape.rank - 2] = rows;
+    shape.dims[shape.rank - 1] = columns;
+    return shape;
+}
+
+static int long_axes(const struct shape *shape) {
+    int count = 0;
+
+    for (int axis = 0; axis < shape->rank; axis++)
+        count += shape->dims[axis] > 1;
+    return count;
+}
+
+/* Exporters merge batch and head axes, which strides cannot always express. So the scores take the
+ * most finely divided batch axes that any tensor around them has. */
+static struct shape choose_shape(struct builder *b, const struct pattern *found) {
+    const struct value *product = found->product;
+    struct shape best = product->shape;
+    int best_merit = 0;
+
+    for (int i = -1; i < 3 + found->step_count; i++) {
+        const struct value *like = product;
+        if (i >= 0)
+            like = i < 3 ? found->operands[i] : found->steps[i - 3].value;
+        if (like->kind == VALUE_RESHAPE && i < 3)
+            like = like->inputs[0];
+        if (like->shape.rank < 2 || shape_span(&like->shape, 0, like->shape.rank - 2) !=
+                                        shape_span(&product->shape, 0, product->shape.rank - 2))
+            continue;
+        struct shape shape = with_matrix(like->shape, from_end(product, 2), from_end(product, 1));
+        int merit = 1 + long_axes(&shape) + (expands_masks(b, found, shape) ? 0 : LIMIT_RANK);
+        if (merit > best_merit) {
+            best = shape;
+            best_merit = merit;
+        }
+    }
+    return best;
+}
+
+static bool take_selection(struct builder *b, struct masking *masking, const struct step *step,
+                           struct value *condition) {
+    double hidden = uniform_or_nan(step->value->inputs[3 - step->through]);
+    struct value *shown = masking->mask ? masking->mask : number(b, DTYPE_F32, 0);
+    struct value *other = number(b, DTYPE_F32, hidden);
+
+    if (masking->mask && !masking->replaces && hidden > ABSORBING_MASK)
+        return false;
+    masking->replaces |= !masking->mask;
+    masking->mask =
+        step->through == 1 ? where(b, condition, shown, other) : where(b, condition, other, shown);
+    return true;
+}
+
+/* Whether every selection before step `end` hides with a number that may as well be added. */
+static bool selections_absorb(const struct pattern *found, int end) {
+    double factor = 1;
+
+    for (const struct step *step = found->steps + end; step < found->steps + found->step_count;
+         step++) {
+        if (factor_of(step->value, step->through) > 0)
+            factor *= factor_of(step->value, step->through);
+        if (value_is_op(step->value, OP_SELECT) &&
+            factor * uniform_or_nan(step->value->inputs[3 - step->through]) > ABSORBING_MASK)
+            return false;
+    }
+    return true;
+}
+
+/* Folds step `i` into the scale and the mask. False if the kernel cannot express the result. */
+static bool take_step(struct builder *b, struct pattern *found, int i, struct shape shape,
+                      struct masking *masking) {
+    const struct step *step = &found->steps[i];
+    struct value *tensor = tensor_of(step) ? reshape(b, tensor_of(step), shape) : NULL;
+    double factor = factor_of(step->value, step->through);
+
+    if (value_is_op(step->value, OP_SELECT))
+        return take_selection(b, masking, step, tensor);
+    if (tensor) {
+        tensor = widen_halves(b, tensor);
+        if (value_is_op(step->value, OP_SUB))
+            tensor = unary(b, OP_NEG, tensor);
+        if (masking->replaces && !selections_absorb(found, i))
+            return false;
+        *masking = (struct masking){masking->mask ? add(b, masking->mask, tensor) : tensor};
+    } else if (factor > 0) {
+        found->scale *= factor;
+        if (masking->mask)
+            masking->mask = with_number(b, OP_MUL, masking->mask, factor);
+    } else if (value_is_op(step->value, OP_MAX) && masking->mask) {
+        masking->mask = with_number(b, OP_MAX, masking->mask,
+                                    uniform_or_nan(step->value->inputs[1 - step->through]));
+    }
+    return true;
+}
+
+static struct value *build(struct builder *b, struct pattern *found, const struct value *result) {
+    struct shape shape = choose_shape(b, found);
+    struct masking masking = {0};
+    struct value *inputs[4];
+
+    for (int i = found->step_count; i-- > 0;)
+        if (!take_step(b, found, i, shape, &masking))
+            return NULL;
+    if (!(found->scale >= FLT_MIN && found->scale <= FLT_MAX / 2))
+        return NULL;
+
+    for (int i = 0; i < 3; i++) {
+        struct value *operand = found->operands[i];
+        inputs[i] =
+            reshape(b, operand, with_matrix(shape, from_end(operand, 2), from_end(operand, 1)));
+    }
+    bool masked = masking.mask && !is_number(masking.mask, 0);
+    if (masked)
+        inputs[3] = broadcast(b, before_widening(value_without_broadcast(masking.mask)), shape);
+
+    struct attention_attributes attributes = {(float)found->scale, masked && masking.replaces,
+                                              found->guarded};
+    shape = with_matrix(shape, from_end(result, 2), from_end(result, 1));
+    return reshape(b,
+                   kernel_value(b, &attention_kernel, &attributes, sizeof attributes, inputs,
+                                masked ? 4 : 3, result->dtype, shape),
+                   result->shape);
+}
+
+struct value *fuse_attention(struct builder *b, struct value *value) {
+    if (!value_is_kernel(value, &matmul_kernel) || !is_single_or_half(value))
+        return NULL;
+
+    struct pattern found = {.scale = 1};
+    struct value *weights = value->inputs[0];
+    struct value *scores = find_softmax(weights, &found);
+    if (!scores || !find_product(scores, &found, 0))
+        return NULL;
+
+    struct value *const *factors = found.product->inputs;
+    if (from_end(found.product, 1) != from_end(weights, 1) ||
+        from_end(found.product, 2) != from_end(weights, 2) ||
+        !attention_supports(b->caps, from_end(weights, 1), from_end(factors[0], 1),
+                            from_end(value, 1)))
+        return NULL;
+
+    int last = value->shape.rank - 1;
+    found.operands[0] = without_scales(b, factors[0], &found.scale, 0);
+    found.operands[1] = without_scales(b, factors[1], &found.scale, 0);
+    found.operands[2] = move_axis(b, value->inputs[1], last, last - 1);
+    return build(b, &found, value);
+}
