@@ -80,8 +80,8 @@ APPLICATIONS = {
     "dinov2": Application(
         photographs((168, 126, 2), (168, 126, 1)), ("hidden",), BATCH, "facebook/dinov2-small"
     ),
-    "clip_vision": Application(photographs((224, 224, 2)), ("embedding",), BATCH),
-    "clip_text": Application(captions, ("embedding",), SEQUENCES),
+    "clip_vision": Application(photographs((224, 224, 2)), ("features",), BATCH),
+    "clip_text": Application(captions, ("features",), SEQUENCES),
     "detr": Application(
         photographs((416, 320, 1)), ("logits", "boxes"), repository="facebook/detr-resnet-50"
     ),
