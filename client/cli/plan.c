@@ -22,9 +22,11 @@ static void print_dispatch(const vki_report *dispatch) {
 }
 
 static void print_totals(const vki_report *plan) {
-    printf("%zu dispatches, %" PRId64 " barriers, %.2f MB of activations, %.2f MB of weights\n",
+    printf("%zu dispatches, %" PRId64 " barriers, %.2f MB of activations (%.2f MB alive at once), "
+           "%.2f MB of weights\n",
            vki_report_count(vki_report_get(plan, "dispatches")), field_integer(plan, "barriers"),
-           field_real(plan, "activation_bytes") * 1e-6, field_real(plan, "weight_bytes") * 1e-6);
+           field_real(plan, "activation_bytes") * 1e-6, field_real(plan, "peak_live_bytes") * 1e-6,
+           field_real(plan, "weight_bytes") * 1e-6);
     if (field_integer(plan, "data_dependent"))
         printf("what follows these depends on the inputs' elements\n");
 }

@@ -76,7 +76,8 @@ static int try_build(struct cached_plan *plan, struct error *err) {
         return -1;
     building.source.segment = segment;
 
-    int result = parallel_for(2, 2, upload_or_compile, &building, err);
+    plan->lacked_pipelines = !gpu_has_pipelines(engine->gpu, segment->plan);
+    int result = parallel_for(plan->lacked_pipelines ? 2 : 1, 2, upload_or_compile, &building, err);
     AUTO(weight_set) *weights = building.weights;
     if (result < 0 || gpu_executable_new(engine->gpu, segment->plan, weights->buffers,
                                          GPU_COMPILE_MISSING, &plan->executable, err) < 0)

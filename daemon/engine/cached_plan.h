@@ -41,7 +41,8 @@ struct cached_plan {
     struct weight_set *weights;
     struct gpu_executable *executable;
     uint64_t choices_generation;
-    uint32_t hot_jobs; /* after which it is worth tuning */
+    bool lacked_pipelines; /* so that its builder waited for the driver's compiler */
+    uint32_t hot_jobs;     /* after which it is worth tuning */
 
     _Atomic uint64_t bytes; /* on the host and the device, weights aside */
     _Atomic uint64_t runs, expected_ns;

@@ -87,6 +87,7 @@ static void list_plans(struct engine *engine, struct listing *listing) {
     list(listing, "cached_bytes", stats.bytes);
     list(listing, "hits", stats.hits);
     list(listing, "builds", stats.builds);
+    list(listing, "pipeline_waits", stats.pipeline_waits);
     list(listing, "evictions", stats.evictions);
     list(listing, "renewals", stats.renewals);
 }

@@ -147,6 +147,7 @@ static void publish(struct plan_cache *cache, struct cached_plan *plan,
     if (failure && plan->cached)
         remove_plan(cache, plan, &removed);
     cache->stats.builds++;
+    cache->stats.pipeline_waits += plan->lacked_pipelines;
     cache->generation++;
     pthread_cond_broadcast(&cache->built);
     unlock_and_free(cache, removed);

@@ -41,5 +41,6 @@ bool plan_cache_take_hot(struct plan_cache *cache);
 struct plan_cache_stats {
     uint64_t cached, bytes;
     uint64_t hits, builds, evictions, renewals;
+    uint64_t pipeline_waits; /* the builds for a client that found a pipeline missing */
 };
 void plan_cache_stats(struct plan_cache *cache, struct plan_cache_stats *ret);

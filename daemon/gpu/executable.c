@@ -221,6 +221,16 @@ static int obtain_pipelines(struct gpu *gpu, const struct plan *plan, enum gpu_c
     return result;
 }
 
+bool gpu_has_pipelines(struct gpu *gpu, const struct plan *plan) {
+    ARRAY_FOREACH (dispatch, &plan->dispatches) {
+        pipeline_id id = pipeline_find(gpu->pipelines, &dispatch->pipeline);
+        if (id == NO_PIPELINE)
+            return false;
+        pipeline_unref(gpu->pipelines, id);
+    }
+    return true;
+}
+
 int gpu_compile_plan(struct gpu *gpu, const struct plan *plan, struct error *err) {
     pipeline_id *pipelines;
 

@@ -30,6 +30,8 @@ const struct plan *gpu_executable_plan(const struct gpu_executable *executable);
 /* A rough guess at a job's GPU time, from the plan's arithmetic and traffic. */
 uint64_t gpu_executable_estimate_ns(const struct gpu_executable *executable);
 
+/* Whether all the plan's pipelines are compiled. Never blocks. */
+bool gpu_has_pipelines(struct gpu *gpu, const struct plan *plan);
 /* Puts the plan's pipelines in the registry, so that an executable finds them. Blocks. */
 int gpu_compile_plan(struct gpu *gpu, const struct plan *plan, struct error *err);
 

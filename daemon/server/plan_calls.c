@@ -81,6 +81,7 @@ static int describe_plan(struct call *call, Vkip__PlanResult *result, struct err
     SET_FIELD(result, weight_bytes, weight_bytes);
     SET_FIELD(result, barriers, plan_barrier_count(plan));
     SET_FIELD(result, activation_bytes, plan->arena_bytes);
+    SET_FIELD(result, peak_live_bytes, plan->peak_live_bytes);
     SET_FIELD(result, data_dependent, call->plan->end != SEGMENT_FINISHED);
     return 0;
 }

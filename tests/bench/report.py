@@ -43,6 +43,15 @@ def measured_rows(results: Results) -> list[Row]:
     return [parse_row(row) for row, engines in results.items() if "floor" in engines]
 
 
+def memory_ratio(results: Results, row: Row) -> float:
+    """Activation memory over the largest set alive at once, in the worst of our plans."""
+    plans = [results[str(row)].get(engine, {}) for engine in OURS]
+    ratios = [
+        p["activation_bytes"] / p["peak_live_bytes"] for p in plans if p.get("peak_live_bytes")
+    ]
+    return max(ratios, default=math.nan)
+
+
 def figures_of(results: Results, row: Row) -> dict[str, float]:
     times = {engine: time_of(results, row, engine) for engine in ("floor", *OURS, "torch")}
     peers = {peer: best_time(results, row, peer) for peer in VULKAN_PEERS}
@@ -51,6 +60,7 @@ def figures_of(results: Results, row: Row) -> dict[str, float]:
         "tuned / torch": times["tuned"] / times["torch"],
         "target": TARGETS.get(row, math.nan),
         "best Vulkan peer / tuned": least(list(peers.values())) / times["tuned"],
+        "activations / alive": memory_ratio(results, row),
     }
     return times | peers | ratios
 

@@ -51,6 +51,7 @@ def time_vkinfer(daemon: Daemon, row: Row, tune: bool, arguments: argparse.Names
         "dispatches": len(plan["dispatches"]),
         "barriers": plan["barriers"],
         "activation_bytes": plan["activation_bytes"],
+        "peak_live_bytes": plan["peak_live_bytes"],
         "device": device,
         "engine": f"vkinfer on {device}",
     }

@@ -59,7 +59,8 @@ def test_check(daemon, dense, tmp_path):
 
 def test_plan_profile_and_bench(daemon, dense, tmp_path):
     plan = daemon.json("plan", dense, "--shape", "x=4x32")
-    assert {"barriers", "activation_bytes"} <= plan.keys()
+    assert "barriers" in plan
+    assert plan["peak_live_bytes"] <= plan["activation_bytes"]
     assert {"shader", "global_size", "workgroup_size", "tuned"} <= plan["dispatches"][0].keys()
     table = daemon.cli("profile", dense, "--shape", "x=4x32", "--trace", tmp_path / "trace").stdout
     assert "product" in table

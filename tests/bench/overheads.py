@@ -1,0 +1,233 @@
+"""Measures what surrounds the arithmetic: the socket, starting up, idling and new shapes.
+
+`make bench-programs` builds the programs that it needs.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+import skimage.data
+from onnx.helper import make_node
+from PIL import Image
+
+from tests.bench.parts import Figure, Part, WrongResultError, make_parser, require_close, run_parts
+from tests.models.catalog import PHOTOGRAPHS
+from tests.models.store import (
+    BOUNDS,
+    StoredModel,
+    add_store_options,
+    export_missing,
+    relative_error,
+    relative_l2,
+)
+from tests.support.daemon import CommandError, Daemon, start_daemon
+from tests.support.jobs import make_model
+
+FP16 = ("--precision", "fp16")
+RELU_ELEMENTS = 64
+RESTARTS = 3
+PROCESSES = 21
+IDLE_SECONDS = 1
+HOT_RUNS = 3
+
+
+def new_daemon(arguments: Namespace, *options: str) -> AbstractContextManager[Daemon]:
+    return start_daemon(*options, build=arguments.build, state=arguments.state)
+
+
+def stored(arguments: Namespace, name: str) -> StoredModel:
+    export_missing(arguments.store, [name], arguments.jobs)
+    return StoredModel(arguments.store, name)
+
+
+def run_program(arguments: Namespace, name: str, *operands: object) -> dict[str, list[float]]:
+    """The samples that it prints, by series."""
+    command = list(map(str, [arguments.build / "tests/bench" / name, *operands]))
+    try:
+        result = subprocess.run(
+            command, capture_output=True, text=True, timeout=arguments.limit, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise CommandError(f"{name} took more than {arguments.limit:g} s") from None
+    if result.returncode != 0:
+        raise CommandError(result.stderr.strip() or f"{name}: exit status {result.returncode}")
+    series = defaultdict(list)
+    for line in result.stdout.splitlines():
+        label, value = line.split()
+        series[label].append(float(value))
+    return dict(series)
+
+
+def median(samples: list[float]) -> float:
+    return float(np.median(samples))
+
+
+def save_relu(daemon: Daemon) -> Path:
+    path = daemon.folder / "relu.onnx"
+    inputs = {"x": np.zeros(RELU_ELEMENTS, np.float32)}
+    path.write_bytes(
+        make_model([make_node("Relu", ["x"], ["y"])], inputs, ["y"]).SerializeToString()
+    )
+    return path
+
+
+def socket(arguments: Namespace) -> Iterator[Figure]:
+    with new_daemon(arguments) as daemon:
+        jobs = run_program(arguments, "small_jobs", daemon.socket, save_relu(daemon))
+        status = daemon.json("status")
+    latency = jobs.pop("latency")
+    p50, p99 = median(latency), float(np.percentile(latency, 99))
+    yield Figure("one operator, median", p50, "us")
+    yield Figure("one operator, 99th percentile", p99, "us")
+    yield Figure("one operator, on the device", median(jobs.pop("gpu")), "us")
+    for depth, (rate,) in jobs.items():
+        yield Figure(f"one client, {depth} in flight", rate, "jobs/s", "40,000")
+    yield Figure("jobs to a submission", status["jobs"]["completed"] / status["jobs"]["flights"])
+
+    floors = {name: median(times) for name, times in run_program(arguments, "floor").items()}
+    floor = floors["sleeping"] + floors["fence"]
+    yield Figure("socket round trip, both ends sleeping", floors["sleeping"], "us")
+    yield Figure("socket round trip, both ends polling", floors["polling"], "us")
+    yield Figure("empty submission, polled fence", floors["fence"], "us")
+    yield Figure("floor: the sleeping round trip and the fence", floor, "us")
+    yield Figure("median over the floor", p50 - floor, "us", "35")
+    yield Figure("99th percentile over the floor", p99 - floor, "us", "150")
+
+
+def processor_seconds(daemon: Daemon) -> float:
+    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
+    user, system = map(int, fields[11:13])
+    return (user + system) / os.sysconf("SC_CLK_TCK")
+
+
+def idle(arguments: Namespace) -> Iterator[Figure]:
+    """With a model loaded and tuning on, once that has finished."""
+    with new_daemon(arguments, "--tune", "wide") as daemon:
+        daemon.json("bench", save_relu(daemon), "--seconds", 0.05)
+        deadline = time.monotonic() + arguments.limit
+        while daemon.json("status")["tuning"]["running"] and time.monotonic() < deadline:
+            time.sleep(0.1)
+        before = processor_seconds(daemon)
+        time.sleep(IDLE_SECONDS)
+        used = processor_seconds(daemon) - before
+    yield Figure("processor time of an idle daemon", 100 * used / IDLE_SECONDS, "%", "0")
+
+
+def restart(arguments: Namespace) -> Iterator[Figure]:
+    """From the daemon's start until `vkinfer run` has written the result and ended."""
+    model = stored(arguments, arguments.classifier)
+    times = []
+    with tempfile.NamedTemporaryFile(suffix=".npy") as picture:
+        np.save(picture.name, model.inputs(1)["picture"])
+        for _ in range(1 + RESTARTS):
+            start = time.monotonic()
+            with new_daemon(arguments) as daemon:
+                found = daemon.run(model.onnx, "-i", picture.name, *FP16)
+                times.append(time.monotonic() - start)
+            require_close(relative_error(found, model.expected(1)), BOUNDS["fp16"])
+    yield Figure(f"first start to {model.name}'s result", times[0], "s")
+    yield Figure(f"restart to {model.name}'s result, warm caches", median(times[1:]), "s", "1")
+
+
+def time_processes(daemon: Daemon, model: Path, options: list[str], best: int) -> float:
+    times = []
+    for _ in range(PROCESSES):
+        start = time.perf_counter()
+        reply = daemon.json("run", model, *options, "--top", 1)
+        times.append(time.perf_counter() - start)
+        if reply["top"][0]["index"] != best:
+            raise WrongResultError(f"class {reply['top'][0]['index']} came first, not {best}")
+    return 1000 * median(times)
+
+
+def process(arguments: Namespace) -> Iterator[Figure]:
+    """From before the client's process is made until it has ended."""
+    model = stored(arguments, arguments.classifier)
+    (expected,) = model.expected(len(PHOTOGRAPHS)).values()
+    with new_daemon(arguments) as daemon:
+        options = [*daemon.input_options(model.inputs(1)), *FP16]
+        (found,) = daemon.run(model.onnx, *options)
+        require_close(relative_l2(found, expected[0]), BOUNDS["fp16"])
+        taken = time_processes(daemon, model.onnx, options, int(found.argmax()))
+        yield Figure(f"vkinfer run on a loaded {model.name}, .npy", taken, "ms", "15")
+
+        # The first sample again, which compression and scaling change a little.
+        jpeg = daemon.folder / "photograph.jpg"
+        photograph = Image.fromarray(getattr(skimage.data, PHOTOGRAPHS[0])())
+        photograph.resize((640, 480)).save(jpeg, quality=95)
+        options = ["-i", str(jpeg), "--resize", "stretch", *FP16]
+        (found,) = daemon.run(model.onnx, *options)
+        if np.argmin([relative_l2(found, sample) for sample in expected]) != 0:
+            raise WrongResultError("the JPEG's result is nearer to that of another photograph")
+        taken = time_processes(daemon, model.onnx, options, int(found.argmax()))
+        yield Figure(f"vkinfer run on a loaded {model.name}, 640x480 JPEG", taken, "ms", "15")
+
+
+def check_without_padding(daemon: Daemon, model: StoredModel) -> None:
+    """A padded sample, cut to its length, gives the same rows."""
+    inputs, (expected,) = model.inputs(5), model.expected(5).values()
+    for index, length in enumerate(inputs["attention_mask"].sum(axis=1)):
+        cut = {name: array[index : index + 1, :length] for name, array in inputs.items()}
+        (found,) = daemon.run(model.onnx, *daemon.input_options(cut), *FP16)
+        require_close(relative_l2(found, expected[index, :length]), BOUNDS["fp16"])
+
+
+def lengths(arguments: Namespace) -> Iterator[Figure]:
+    """One daemon runs each length hot and so warms the caches; the next one meets them fresh."""
+    model = stored(arguments, "minilm")
+    drawn = np.random.default_rng(0).integers(1, arguments.longest + 1, arguments.texts)
+    distinct, which = np.unique(drawn, return_inverse=True)
+    with new_daemon(arguments) as daemon:
+        hot = run_program(
+            arguments, "lengths", daemon.socket, model.onnx, *np.repeat(distinct, HOT_RUNS)
+        )
+        check_without_padding(daemon, model)
+    with new_daemon(arguments) as daemon:
+        fresh = run_program(arguments, "lengths", daemon.socket, model.onnx, *drawn)
+        status = daemon.json("status")
+
+    last_runs = which * HOT_RUNS + HOT_RUNS - 1
+    digests = np.array(fresh["digest"]) / np.array(hot["digest"])[last_runs]
+    require_close(float(np.abs(digests - 1).max()), BOUNDS["fp16"])
+    times, hot_mean = np.array(fresh["ms"]), float(np.array(hot["ms"])[last_runs].mean())
+    yield Figure(f"{len(drawn)} texts of {len(distinct)} lengths, each hot, mean", hot_mean, "ms")
+    yield Figure("on a freshly loaded model, mean", float(times.mean()), "ms")
+    yield Figure("  the first job", float(times[0]), "ms")
+    first_meetings = np.unique(drawn, return_index=True)[1]
+    yield Figure("  a new length, median", median(times[first_meetings].tolist()), "ms")
+    yield Figure("  the slowest after the first", float(times[1:].max()), "ms")
+    yield Figure("fresh over hot", float(times.mean()) / hot_mean, "", "2")
+    yield Figure("plans compiled", status["plans"]["builds"])
+    yield Figure("pipelines made", status["pools"]["pipelines_misses"])
+    waits = status["plans"]["pipeline_waits"] - 1
+    yield Figure("jobs after the first that waited for a pipeline", waits, "", "0")
+
+
+PARTS: dict[str, Part] = {part.__name__: part for part in (socket, idle, restart, process, lengths)}
+
+
+def main() -> int:
+    parser = make_parser(__doc__, PARTS)
+    parser.add_argument("--state", type=Path, help="the daemons' state, such as a tuned one")
+    parser.add_argument("--classifier", default="resnet50", help="for restart and process")
+    parser.add_argument("--texts", type=int, default=1000, help="jobs of the part lengths")
+    parser.add_argument("--longest", type=int, default=512, help="of those, in tokens")
+    parser.add_argument("--limit", type=float, default=60, help="seconds for one program")
+    add_store_options(parser)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="vkinfer-") as scratch:
+        arguments.state = arguments.state or Path(scratch)
+        return run_parts(PARTS, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
