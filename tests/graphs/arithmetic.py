@@ -117,6 +117,7 @@ def normalisation(g: Graph) -> None:
     channels = x.shape[1:2]
     match g.between(0, 3):
         case 0:
+            require(g.opset >= 17)
             shape = x.shape[g.choice([-1, -1, g.axis(x)]) :]
             g.op("LayerNormalization", x, g.data(shape, 0), g.data(shape, 0), axis=-len(shape))
         case 1:
