@@ -51,8 +51,17 @@ static struct value *reduce_as(struct builder *b, uint32_t kind, struct value *x
     }
 }
 
+/* Engines disagree on what other numbers mean. */
+static bool flag(struct builder *b, const char *name, bool fallback) {
+    int64_t value = int_attribute(b, name, fallback);
+
+    if (value != 0 && value != 1)
+        fail_invalid(b, "the attribute '%s' is neither 0 nor 1", name);
+    return value;
+}
+
 static struct value *kept_or_dropped(struct builder *b, struct value *result, uint32_t axes) {
-    return int_attribute(b, "keepdims", 1) ? result : drop_axes(b, result, axes);
+    return flag(b, "keepdims", true) ? result : drop_axes(b, result, axes);
 }
 
 static struct value *reduction(struct builder *b) {
@@ -62,7 +71,7 @@ static struct value *reduction(struct builder *b) {
 
     for (size_t i = 0; i < listed.count; i++)
         axes |= axis_bit(checked_axis(b, listed.items[i], x->shape.rank));
-    if (listed.count == 0 && !int_attribute(b, "noop_with_empty_axes", 0))
+    if (listed.count == 0 && !flag(b, "noop_with_empty_axes", false))
         axes = axis_range(0, x->shape.rank);
     return kept_or_dropped(b, cast(b, reduce_as(b, op_variant(b), x, axes), x->dtype), axes);
 }

@@ -248,6 +248,7 @@ def test_only_a_seed_repeats_random_numbers(runner):
         ("GroupNormalization", {"s": noise(6), "b": noise(6)}, {"num_groups": 0}, "0 groups"),
         ("LayerNormalization", {"s": noise(5)}, {}, "do not broadcast"),
         ("LRN", {}, {"size": -1}, "size is -1"),
+        ("ReduceSum", {}, {"keepdims": 2}, "neither 0 nor 1"),
         ("Det", {}, {}, "not square"),
         ("Cast", {}, {"to": 16}, "bfloat16"),
         ("NegativeLogLikelihoodLoss", {"labels": np.full((2, 4), 6)}, {}, "out of range"),
