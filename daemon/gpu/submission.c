@@ -1,5 +1,6 @@
 #include "gpu/submission.h"
 
+#include "base/log.h"
 #include "gpu/command_pool.h"
 
 enum {
@@ -113,8 +114,10 @@ bool submission_wait(struct submission *submission, uint64_t timeout_ns) {
     if (result == VK_NOT_READY || result == VK_TIMEOUT)
         return false;
     /* Whatever the failure, nothing can be known about this work any more. */
-    if (result != VK_SUCCESS)
+    if (result != VK_SUCCESS) {
+        log_error("waiting for the GPU failed with VkResult %d", result);
         gpu_abandon(submission->gpu);
+    }
     submission->done = true;
     return true;
 }

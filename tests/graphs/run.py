@@ -115,6 +115,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="that of the first graph")
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--save", type=Path, help="a folder for the graphs that fail")
+    parser.add_argument("--no-fp16", action="store_true", help="compare in fp32 only")
     add_daemon_options(parser)
     options = parser.parse_args()
 
@@ -122,7 +123,9 @@ def main() -> int:
     failed = 0
     with ExitStack() as stack:
         fused = stack.enter_context(runner_for(options))
-        modes = [Mode("fused", fused, "fp32"), Mode("fp16", fused, "fp16")]
+        modes = [Mode("fused", fused, "fp32")]
+        if not options.no_fp16:
+            modes.append(Mode("fp16", fused, "fp16"))
         if not options.socket:
             unfused = stack.enter_context(runner_for(options, "fusion = no"))
             modes.append(Mode("unfused", unfused, "fp32"))
