@@ -2,27 +2,27 @@
 
 import argparse
 import itertools
-import logging
 import multiprocessing
 import sys
-import warnings
 from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from tests.models.applications.catalog import APPLICATIONS, EXPORTERS
-from tests.models.applications.files import PUBLISHED, ModelFile, judge, model_files, prepare
+from tests.models.applications.files import (
+    PUBLISHED,
+    ModelFile,
+    judge,
+    model_files,
+    prepare,
+    quieten_exporters,
+)
 from tests.models.catalog import Tensors
 from tests.models.store import BOUNDS, add_store_options
 from tests.support.daemon import BUILD, CommandError, Daemon, start_daemon
 
 LINE = "{:<17} {:<12} {:<11} {:<12} {:<9} {:>8} {:>8}  {}"
-
-
-def quieten_exporters() -> None:
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
 
 
 def report(file: ModelFile, details: tuple[str, ...], failure: str) -> bool:

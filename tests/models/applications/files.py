@@ -1,5 +1,7 @@
 """Downloads or exports an application's ONNX file, and compares results with ONNX Runtime's."""
 
+import logging
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,6 +84,11 @@ def run_reference(path: Path, cases: list[Tensors], threads: int) -> list[Tensor
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return [dict(zip(names, session.run(None, case), strict=True)) for case in cases]
+
+
+def quieten_exporters() -> None:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
 
 
 def prepare(file: ModelFile, threads: int) -> None:
