@@ -66,7 +66,7 @@ static int write_pieces(const struct recipe *recipe, const struct host_tensor *s
     for (int i = 1; i < view->rank; i++)
         if (view->dims[i] > 1 && (view->dims[axis] == 1 || view->strides[i] > view->strides[axis]))
             axis = i;
-    uint64_t row_bytes = view->strides[axis] * size;
+    uint64_t row_bytes = MAX(view->strides[axis] * size, size);
     int64_t step = (int64_t)round_up(ceil_div(PIECE_BYTES, row_bytes), 16);
     AUTO_FREE void *piece = malloc(MIN(total, (step + 1) * row_bytes + 64));
     if (!piece)

@@ -137,7 +137,9 @@ struct value *move_axis(struct builder *b, struct value *x, int from, int to) {
 /* NULL unless the slice lies within one part. */
 static struct value *slice_of_concat(struct builder *b, struct value *x, int64_t start,
                                      int64_t count) {
-    enum { PARTS_SEARCHED = 64 };
+    enum {
+        PARTS_SEARCHED = 64
+    };
 
     for (uint32_t i = 0; i < MIN(x->input_count, PARTS_SEARCHED) && start >= 0; i++) {
         int64_t size = x->inputs[i]->shape.dims[x->axis];
