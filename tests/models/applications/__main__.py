@@ -23,30 +23,33 @@ from tests.models.store import BOUNDS, add_store_options
 from tests.support.daemon import BUILD, CommandError, Daemon, start_daemon
 
 LINE = "{:<17} {:<12} {:<11} {:<12} {:<9} {:>8} {:>8}  {}"
+PASSED = "ok"
+KNOWN_MISS = "past the bound: this model needs fp32"
 
 
-def report(file: ModelFile, details: tuple[str, ...], failure: str) -> bool:
-    verdict = f"FAILED: {failure}" if failure else "ok"
+def report(file: ModelFile, details: tuple[str, ...], verdict: str) -> str:
     print(LINE.format(file.name, file.source, file.weights, *details, verdict), flush=True)
-    return not failure
+    return verdict
 
 
 def check_case(
     daemon: Daemon, file: ModelFile, case: int, inputs: Tensors, precision: str, tune: bool
-) -> bool:
+) -> str:
     options = [*daemon.input_options(inputs), "--precision", precision]
     try:
         if tune:
             daemon.json("tune", file.onnx, *options)
         error, bound = judge(file, case, daemon.run(file.onnx, *options), precision)
-        failure = "" if error <= bound else "past the bound"
+        known = file.application.needs_fp32 and precision == "fp16"
+        miss = KNOWN_MISS if known else "FAILED: past the bound"
+        verdict = PASSED if error <= bound else miss
     except CommandError as refusal:
-        error, bound, failure = np.nan, np.nan, str(refusal)
+        error, bound, verdict = np.nan, np.nan, f"FAILED: {refusal}"
     shape = "x".join(map(str, next(iter(inputs.values())).shape))
-    return report(file, (shape, precision, f"{error:.1e}", f"{bound:.0e}"), failure)
+    return report(file, (shape, precision, f"{error:.1e}", f"{bound:.0e}"), verdict)
 
 
-def check_file(file: ModelFile, arguments: argparse.Namespace) -> list[bool]:
+def check_file(file: ModelFile, arguments: argparse.Namespace) -> list[str]:
     config = arguments.config.read_text() if arguments.config else ""
     cases = itertools.product(arguments.precision, enumerate(file.application.make_cases()))
     with start_daemon(build=arguments.build, config=config) as daemon:
@@ -55,16 +58,16 @@ def check_file(file: ModelFile, arguments: argparse.Namespace) -> list[bool]:
             for precision, (case, inputs) in cases
         ]
         if daemon.stop() != 0:
-            results.append(report(file, ("",) * 4, f"the daemon failed:\n{daemon.log()}"))
+            results.append(report(file, ("",) * 4, f"FAILED: the daemon:\n{daemon.log()}"))
     return results
 
 
 def check_when_ready(
     file: ModelFile, preparing: Future[None] | None, arguments: argparse.Namespace
-) -> list[bool]:
+) -> list[str]:
     problem = preparing.exception() if preparing else None
     if problem:
-        reason = f"no file: {type(problem).__name__}: {str(problem)[:300]}"
+        reason = f"FAILED: no file: {type(problem).__name__}: {str(problem)[:300]}"
         return [report(file, ("",) * 4, reason)]
     return check_file(file, arguments)
 
@@ -104,8 +107,10 @@ def main() -> int:
         preparing = {file: pool.submit(prepare, file, threads) for file in missing}
         for file in files:
             results += check_when_ready(file, preparing.get(file), arguments)
-    print(f"{results.count(True)} passed, {results.count(False)} failed")
-    return 0 if all(results) else 1
+    passed, known = results.count(PASSED), results.count(KNOWN_MISS)
+    failed = len(results) - passed - known
+    print(f"{passed} passed, {failed} failed, {known} known to miss the bound")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

@@ -87,6 +87,10 @@ def detr(checkpoint: str | None) -> nn.Module:
         transformers.DetrForObjectDetection, checkpoint, backbone_config=backbone, num_labels=91
     )
     if not checkpoint:
+        # Otherwise all queries give nearly the same box.
+        nn.init.normal_(model.model.query_position_embeddings.weight, std=3)
+        for layer in model.bbox_predictor.layers:
+            nn.init.kaiming_normal_(layer.weight)
         calibrate_norms(model, photographs(256))
     return Fields(model, PICTURE, "logits", "pred_boxes")
 
