@@ -39,6 +39,8 @@ struct recipe {
     struct view view;
 };
 
+struct remembered_choice;
+
 struct compilation {
     struct builder builder;
     struct compile_options options;
@@ -46,6 +48,7 @@ struct compilation {
     struct placement *placements; /* by the values' index */
     struct plan *plan;
     ARRAY(struct recipe) recipes; /* one for each of the plan's weights */
+    struct remembered_choice *choices;
 };
 
 static inline struct placement *placement_of(const struct compilation *c,
@@ -68,6 +71,12 @@ void emit_dispatches(struct compilation *c);
  * before it. */
 uint32_t *schedule(struct compilation *c);
 void place_arena(struct compilation *c, const uint32_t *levels);
+
+/* choose.c */
+
+/* kernel_choose(), asked once for problems that differ only in their storages. */
+enum match choose_variant(struct compilation *c, const struct problem *problem,
+                          struct variant *ret);
 
 /* program.c */
 

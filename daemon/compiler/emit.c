@@ -34,7 +34,7 @@ static void add_dispatch(struct compilation *c, const struct problem *problem, c
     struct builder *b = &c->builder;
     struct variant variant;
     struct dispatch dispatch;
-    enum match match = kernel_choose(problem, b->caps, c->options.choices, &variant);
+    enum match match = choose_variant(c, problem, &variant);
 
     if (kernel_dispatch(c->plan, problem, &variant, b->caps, &dispatch, b->err) < 0)
         fail_with_error(b);
@@ -79,7 +79,7 @@ static void copy_value(struct compilation *c, struct view to, struct value *valu
     struct need need = any_source;
     need.takes_inputs = value->kind != VALUE_BROADCAST;
     struct view from = view_for(c, value, need);
-    if (memcmp(&from, &to, sizeof to) != 0)
+    if (!view_same(&from, &to))
         copy_view(c, &to, &from);
 }
 

@@ -204,6 +204,25 @@ static void set_view(struct compilation *c, const struct value *value, struct vi
     placement_of(c, value)->has_view = true;
 }
 
+/* Follows reshapes and transposes that nothing else reads back to their source, and turns `place`
+ * into where the source would have to lie. */
+static const struct value *through_views(const struct value *part, struct view *place) {
+    while (part->use_count == 1 && !part->folded && value_is_view(part) &&
+           part->inputs[0]->use_count == 1) {
+        if (part->kind == VALUE_PERMUTE) {
+            int axes[LIMIT_RANK] = {0};
+            for (int axis = 0; axis < part->shape.rank; axis++)
+                axes[part->axes[axis]] = axis;
+            *place = view_permute(place, axes);
+        } else if (part->kind != VALUE_RESHAPE ||
+                   !view_reshape(place, &part->inputs[0]->shape, place)) {
+            break;
+        }
+        part = part->inputs[0];
+    }
+    return part;
+}
+
 static void place_parts(struct compilation *c, const struct value *concat) {
     int64_t start = 0;
 
@@ -212,6 +231,7 @@ static void place_parts(struct compilation *c, const struct value *concat) {
         int64_t size = part->shape.dims[concat->axis];
         struct view place =
             view_slice(&placement_of(c, concat)->view, concat->axis, start, 1, size);
+        part = through_views(part, &place);
         if (can_live_in(c, part, &place))
             set_view(c, part, place);
         start += size;

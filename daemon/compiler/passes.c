@@ -5,11 +5,9 @@ static const struct pass {
     rewrite_function *rewrite;
     sweep_function *sweep;
 } passes[] = {
-    {"fuse-norms", fuse_norms},
-    {"fuse-attention", fuse_attention},
-    {"sink-views", sink_views},
-    {"fold-scale", fold_scale},
-    {"merge-products", .sweep = merge_products},
+    {"fuse-norms", fuse_norms},           {"fuse-attention", fuse_attention},
+    {"split-at-concat", split_at_concat}, {"sink-views", sink_views},
+    {"fold-scale", fold_scale},           {"merge-products", .sweep = merge_products},
 };
 
 static bool run_pass(struct builder *b, const struct value_graph *graph, const struct pass *pass) {

@@ -46,6 +46,17 @@ int64_t view_extent(const struct view *view) {
     return view_count(view) == 0 ? 0 : last + 1;
 }
 
+bool view_same(const struct view *left, const struct view *right) {
+    if (left->storage != right->storage || left->dtype != right->dtype ||
+        left->offset != right->offset || left->rank != right->rank)
+        return false;
+    for (int axis = 0; axis < left->rank; axis++)
+        if (left->dims[axis] != right->dims[axis] ||
+            (left->dims[axis] > 1 && left->strides[axis] != right->strides[axis]))
+            return false;
+    return true;
+}
+
 struct view view_permute(const struct view *view, const int *axes) {
     struct view result = *view;
 

@@ -29,6 +29,9 @@ int64_t view_count(const struct view *view);
 /* One past the highest element that the view touches. */
 int64_t view_extent(const struct view *view);
 
+/* Whether both name the same elements in the same order. */
+bool view_same(const struct view *left, const struct view *right);
+
 /* Axis i of the result is axis `axes[i]` of `view`. */
 struct view view_permute(const struct view *view, const int *axes);
 struct view view_slice(const struct view *view, int axis, int64_t start, int64_t step,
