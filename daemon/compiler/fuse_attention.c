@@ -178,6 +178,10 @@ static struct shape with_matrix(struct shape shape, int64_t rows, int64_t column
     return shape;
 }
 
+static int64_t batch_count(const struct shape *shape) {
+    return shape_span(shape, 0, shape->rank - 2);
+}
+
 static int long_axes(const struct shape *shape) {
     int count = 0;
 
@@ -186,23 +190,40 @@ static int long_axes(const struct shape *shape) {
     return count;
 }
 
-/* Exporters merge batch and head axes, which strides cannot always express. So the scores take the
- * most finely divided batch axes that any tensor around them has. */
+/* The shape that an operand had before its batch and head axes became one. */
+static struct shape before_merging(const struct value *operand) {
+    if (operand->kind == VALUE_RESHAPE)
+        return operand->inputs[0]->shape;
+    if (operand->kind != VALUE_PERMUTE || operand->shape.rank != 3 ||
+        operand->inputs[0]->kind != VALUE_RESHAPE)
+        return operand->shape;
+
+    /* [length, batch, heads * size] seen as [length, batch * heads, size], and transposed. */
+    const int64_t *dims = operand->shape.dims;
+    int64_t heads = MAX(from_end(operand->inputs[0]->inputs[0], 1) / dims[2], 1);
+    return SHAPE(dims[0] / heads, heads, dims[1], dims[2]);
+}
+
+/* Strides cannot always express merged batch and head axes. So the scores take the most finely
+ * divided batch axes that any tensor around them has. */
 static struct shape choose_shape(struct builder *b, const struct pattern *found) {
     const struct value *product = found->product;
+    struct shape candidates[4 + SCORE_STEPS_MAX] = {product->shape};
     struct shape best = product->shape;
+    int count = 1;
     int best_merit = 0;
 
-    for (int i = -1; i < 3 + found->step_count; i++) {
-        const struct value *like = product;
-        if (i >= 0)
-            like = i < 3 ? found->operands[i] : found->steps[i - 3].value;
-        if (like->kind == VALUE_RESHAPE && i < 3)
-            like = like->inputs[0];
-        if (like->shape.rank < 2 || shape_span(&like->shape, 0, like->shape.rank - 2) !=
-                                        shape_span(&product->shape, 0, product->shape.rank - 2))
+    for (int i = 0; i < 3; i++)
+        candidates[count++] = before_merging(found->operands[i]);
+    for (int i = 0; i < found->step_count; i++)
+        candidates[count++] = found->steps[i].value->shape;
+
+    for (const struct shape *like = candidates; like < candidates + count; like++) {
+        if (like->rank < 2 || batch_count(like) != batch_count(&product->shape))
             continue;
-        struct shape shape = with_matrix(like->shape, from_end(product, 2), from_end(product, 1));
+        struct shape shape = with_matrix(*like, from_end(product, 2), from_end(product, 1));
+        if (best_merit > 0 && shape_equal(&shape, &best))
+            continue;
         int merit = 1 + long_axes(&shape) + (expands_masks(b, found, shape) ? 0 : LIMIT_RANK);
         if (merit > best_merit) {
             best = shape;

@@ -42,15 +42,17 @@ struct flattened {
 };
 
 static struct value *flat_indices(struct builder *b, struct value *tuples, const int64_t *sizes) {
-    int64_t length = tuples->shape.dims[2];
-    struct value *flat =
-        filled(b, DTYPE_I32, SHAPE(tuples->shape.dims[0], tuples->shape.dims[1], 1), 0);
+    int last = tuples->shape.rank - 1;
+    int64_t length = tuples->shape.dims[last];
+    struct shape shape = tuples->shape;
 
+    shape.dims[last] = 1;
+    struct value *flat = filled(b, DTYPE_I32, shape, 0);
     if (length == 1)
         return tuples;
     for (int64_t i = 0; i < length; i++)
         flat = add(b, with_number(b, OP_MUL, flat, (double)sizes[i]),
-                   checked_positions(b, slice(b, tuples, 2, i, 1), sizes[i]));
+                   checked_positions(b, slice(b, tuples, last, i, 1), sizes[i]));
     return flat;
 }
 
@@ -72,11 +74,11 @@ static struct flattened flatten_indexed(struct builder *b, struct value *x, stru
     struct shape picked = shape_without_axis(tuples->shape, last);
     for (int axis = end; axis < shape->rank; axis++)
         picked = shape_with_axis(b, picked, picked.rank, shape->dims[axis]);
-    tuples =
-        reshape(b, tuples, SHAPE(batches, shape_span(&tuples->shape, first, last), end - first));
+    struct value *indices = reshape(b, flat_indices(b, tuples, shape->dims + first),
+                                    SHAPE(batches, shape_span(&tuples->shape, first, last), 1));
     x = reshape(b, x,
                 SHAPE(batches, shape_span(shape, first, end), shape_span(shape, end, shape->rank)));
-    return (struct flattened){x, flat_indices(b, tuples, shape->dims + first), picked};
+    return (struct flattened){x, indices, picked};
 }
 
 static struct value *gather_nd(struct builder *b) {

@@ -64,45 +64,65 @@ static struct value *read_table(struct builder *b, struct value *x, struct value
     return result;
 }
 
-/* The slice that a range of any length stands for, or NULL. */
-static struct value *gather_range(struct builder *b, struct value *x, struct value *indices,
-                                  int axis) {
-    struct progression range;
-    struct view flat;
+struct steps {
+    int64_t start, step;
+};
 
-    if (!as_progression(indices, &range) || value_count(x) == 0 ||
-        positions_per_part(b, x, axis) < x->shape.dims[axis] || range.least < 0 ||
-        range.most >= x->shape.dims[axis] ||
-        !view_reshape(&range.view, &SHAPE(value_count(indices)), &flat) || flat.strides[0] == 0)
-        return NULL;
-    return strided_slice(b, x, axis, flat.offset, flat.strides[0], flat.dims[0]);
+static bool is_range_within(const struct value *indices, int64_t size, struct view *ret) {
+    struct progression range;
+
+    if (!as_progression(indices, &range) || range.least < 0 || range.most >= size)
+        return false;
+    *ret = range.view;
+    return true;
 }
 
-/* The slice that the indices spell out, or NULL. */
-static struct value *gather_as_slice(struct builder *b, struct value *x, struct value *indices,
-                                     int axis) {
+/* Whether the indices are known to be evenly spaced positions on an axis of that size. */
+static bool find_steps(struct builder *b, struct value *indices, int64_t size, struct steps *ret) {
     int64_t count = value_count(indices);
-    int64_t size = x->shape.dims[axis];
-    int64_t start = 0;
-    int64_t step = 1;
+    struct steps steps = {0, 1};
+    struct view range;
 
-    if (!indices->known || count == 0 || count > STEPPING_INDICES_MAX ||
-        (indices->varies && count > 1))
-        return NULL;
+    if (is_range_within(indices, size, &range) && view_reshape(&range, &SHAPE(count), &range)) {
+        *ret = (struct steps){range.offset, count > 1 ? range.strides[0] : 1};
+        return true;
+    }
+    if (!indices->known || count > STEPPING_INDICES_MAX ||
+        (indices->varies && !indices->folded && count > 1))
+        return false;
+
     struct ints known = known_ints(b, indices);
     for (int64_t i = 0; i < count; i++) {
         int64_t index = known.items[i];
         if (index < -size || index >= size)
-            return NULL;
+            return false;
         int64_t position = index < 0 ? index + size : index;
         if (i == 0)
-            start = position;
+            steps.start = position;
         if (i == 1)
-            step = position - start;
-        if (step == 0 || position != start + i * step)
-            return NULL;
+            steps.step = position - steps.start;
+        if (position != steps.start + i * steps.step)
+            return false;
     }
-    return strided_slice(b, x, axis, start, step, count);
+    *ret = steps;
+    return true;
+}
+
+/* The view that the indices spell out, with all of them along `axis`, or NULL. */
+static struct value *gather_as_slice(struct builder *b, struct value *x, struct value *indices,
+                                     int axis) {
+    int64_t count = value_count(indices);
+    struct shape shape = x->shape;
+    struct steps steps;
+
+    if (count == 0 || value_count(x) == 0 ||
+        (indices->varies && positions_per_part(b, x, axis) < shape.dims[axis]) ||
+        !find_steps(b, indices, shape.dims[axis], &steps))
+        return NULL;
+    if (steps.step != 0)
+        return strided_slice(b, x, axis, steps.start, steps.step, count);
+    shape.dims[axis] = count;
+    return broadcast(b, slice(b, x, axis, steps.start, 1), shape);
 }
 
 struct value *gather(struct builder *b, struct value *x, struct value *indices, int axis) {
@@ -117,9 +137,10 @@ struct value *gather(struct builder *b, struct value *x, struct value *indices, 
     }
     indices = index_value(b, indices);
 
+    /* Positions that are the same for a whole batch are looked up once. */
+    if (indices->kind == VALUE_BROADCAST && indices->known)
+        return broadcast(b, gather(b, x, indices->inputs[0], axis), shape);
     struct value *sliced = gather_as_slice(b, x, indices, axis);
-    if (!sliced)
-        sliced = gather_range(b, x, indices, axis);
     if (sliced)
         return reshape(b, sliced, shape);
     return read_table(b, x, reshape(b, indices, spread), axis, shape);
@@ -130,10 +151,19 @@ struct value *gather_elements(struct builder *b, struct value *x, struct value *
 
     expect_rank(b, indices, "the tensor of indices", others.rank, others.rank);
     others.dims[axis] = 1;
-    return read_table(b, x, index_value(b, indices), axis,
-                      broadcast_shapes(b, others, indices->shape));
+    indices = index_value(b, indices);
+
+    struct shape shape = broadcast_shapes(b, others, indices->shape);
+    struct value *distinct = value_without_broadcast(indices);
+    bool one_list = value_count(distinct) == distinct->shape.dims[axis];
+    struct value *sliced = one_list ? gather_as_slice(b, x, distinct, axis) : NULL;
+    return sliced ? broadcast(b, sliced, shape) : read_table(b, x, indices, axis, shape);
 }
 
 struct value *checked_positions(struct builder *b, struct value *indices, int64_t size) {
+    struct view range;
+
+    if (is_range_within(indices, size, &range))
+        return cast(b, indices, DTYPE_I32);
     return gather(b, iota(b, size), indices, 0);
 }

@@ -61,6 +61,34 @@ static struct value *reshape_under_broadcast(struct builder *b, struct value *x,
     return broadcast(b, reshape(b, x->inputs[0], source), shape);
 }
 
+/* Exporters merge axes, transpose, and split them again. Strides may express the whole though not
+ * the merging, so the split moves under the transpose. NULL unless `shape` only splits x's axes. */
+static struct value *split_under_permute(struct builder *b, struct value *x, struct shape shape) {
+    int first[LIMIT_RANK] = {0}; /* of the axes that each axis of x's source becomes */
+    int end[LIMIT_RANK] = {0};
+    int next = 0;
+
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        int64_t size = 1;
+        first[x->axes[axis]] = next;
+        while (next < shape.rank && (size < x->shape.dims[axis] || axis == x->shape.rank - 1))
+            size *= shape.dims[next++];
+        if (size != x->shape.dims[axis])
+            return NULL;
+        end[x->axes[axis]] = next;
+    }
+
+    struct shape split = SHAPE_SCALAR;
+    int axes[LIMIT_RANK] = {0};
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        for (int part = first[axis]; part < end[axis]; part++) {
+            axes[part] = split.rank;
+            split.dims[split.rank++] = shape.dims[part];
+        }
+    }
+    return permute(b, reshape(b, x->inputs[0], split), axes);
+}
+
 struct value *reshape(struct builder *b, struct value *x, struct shape shape) {
     if (shape_check(&shape, x->dtype, NULL, b->err) < 0)
         fail_with_error(b);
@@ -73,6 +101,9 @@ struct value *reshape(struct builder *b, struct value *x, struct shape shape) {
         return reshape(b, x->inputs[0], shape);
 
     struct value *lifted = x->kind == VALUE_BROADCAST ? reshape_under_broadcast(b, x, shape) : NULL;
+    if (x->kind == VALUE_PERMUTE && x->inputs[0]->kind == VALUE_RESHAPE && !x->folded &&
+        shape.rank > x->shape.rank)
+        lifted = split_under_permute(b, x, shape);
     struct value draft = view_draft(VALUE_RESHAPE, &x, shape);
     return lifted ? lifted : add_value(b, &draft);
 }
