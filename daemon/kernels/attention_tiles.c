@@ -21,45 +21,46 @@ struct tile {
 /* clang-format off */
 static const struct tile matrix_tiles[] = {
     /* queries, keys, part, stages, relays */
-    {256,  64, 32,  64, 1, 0},
     {256,  32, 32,  32, 2, 0},
-    {128, 128, 32, 128, 1, 0},
-    {128,  64, 32,  64, 2, 0},
+    {224,  32, 32,  32, 2, 0},
+    {224,  32, 32,  32, 1, 0},
     {128,  64, 32,  64, 1, 0},
-    {128,  48, 32,  48, 2, 0},
+    {128,  48, 32,  48, 1, 0},
     {128,  32, 32,  32, 2, 0, DEFAULT},
+    {128,  32, 32,  32, 1, 0},
+    {128,  16, 32,  16, 2, 0},
+    { 64,  32, 32,  32, 1, 0},
     {128, 128, 16, 128, 1, 0},
+    {128,  96, 16,  96, 1, 0},
     {128,  64, 16,  64, 1, 0},
+    {128,  64, 16,  64, 2, 0},
     {128,  32, 16,  32, 2, 0},
-    {128,  64, 32,  32, 1, 0},
     {112, 112, 16, 112, 1, 0},
+    {112,  80, 16,  80, 1, 0},
     {112,  48, 16,  48, 2, 0},
-    { 96, 128, 32,  64, 1, 0},
-    { 96,  96, 32,  32, 1, 0},
-    { 96,  96, 32,  48, 1, 0},
+    {112,  32, 16,  32, 2, 0},
+    { 96, 128, 16, 128, 1, 0},
     { 96,  64, 16,  64, 2, 0},
-    { 64, 128, 32,  64, 1, 0},
-    { 64, 128, 32,  32, 1, 0},
+    { 80, 112, 16, 112, 1, 0},
+    { 80,  96, 16,  48, 1, 0},
     { 64, 128, 16, 128, 1, 0},
     { 64, 128, 16,  64, 1, 0},
-    { 64,  64, 32,  32, 2, 0},
+    { 64, 112, 16, 112, 1, 0},
     { 64,  64, 16,  64, 2, 0},
     { 64,  64, 16,  64, 1, 0, DEFAULT},
-    { 64,  32, 32,  32, 1, 0},
+    { 64,  48, 16,  48, 1, 0},
     { 64,  32, 16,  32, 1, 0},
+    { 48, 128, 16, 128, 1, 0},
     { 48, 128, 16,  64, 1, 0},
-    { 48,  96, 16,  32, 1, 0},
     { 32, 256, 16,  64, 1, 0},
-    { 32, 128, 32,  32, 1, 0},
     { 32, 128, 16,  64, 1, 0},
     { 32, 128, 16,  32, 1, 0},
     { 32, 112, 16, 112, 1, 0},
     { 32,  64, 16,  32, 2, 0},
-    { 32,  64, 16,  16, 1, 0},
     { 16, 256, 16,  64, 1, 0},
+    { 16, 128, 16,  64, 1, 0},
     { 16, 128, 16,  32, 1, 0, DEFAULT},
     { 16, 128, 16,  16, 1, 0},
-    { 16, 112, 16,  16, 1, 0},
     { 16,  64, 16,  16, 1, 0},
     { 32,  16, 16,  16, 1, 0, SMALL},
     { 16,  32, 16,  16, 2, 0, SMALL},
@@ -92,7 +93,8 @@ static const struct tile plain_tiles[] = {
 
 enum {
     STRIPS_MAX = 4, /* as far as a shader's REPEAT() goes */
-    WIDE_CANDIDATES = 24,
+    END_COST_IN_KEYS = 48,
+    WIDE_CANDIDATES = 28,
     PLAIN_CANDIDATES_BESIDE_MATRIX = 2
 };
 
@@ -195,10 +197,14 @@ static double estimate(const struct attention_extent *extent, const struct tile 
     double steps = (double)ceil_div(extent->keys, tile->keys);
     double elements = steps * tile->keys * (double)(extent->key_size + extent->value_size);
 
-    /* Small parts spend their time reading shared memory. */
-    double rate = matrix ? caps->matrix_flops / (1.5 + 16.0 / tile->part_queries)
-                         : caps->flops / (1.5 + 2.0 / tile->part_queries);
-    double arithmetic = 2 * elements * tile->queries / (rate / units);
+    /* Small parts spend their time reading shared memory, and every member of a team has its own
+     * start and finish. */
+    double team = matrix ? (double)tile->keys / tile->part_keys : 1;
+    double ends = team * END_COST_IN_KEYS * (double)(extent->key_size + extent->value_size);
+    double rate =
+        matrix ? caps->matrix_flops / (2.5 + 8.0 / tile->part_queries + 16.0 / tile->part_keys)
+               : caps->flops / (1.5 + 2.0 / tile->part_queries);
+    double arithmetic = 2 * (elements + ends) * tile->queries / (rate / units);
     double traffic = elements * (matrix ? 2 : 4) / (2 * caps->bytes_per_second / units);
 
     double registers = registers_of(extent, tile, variant);

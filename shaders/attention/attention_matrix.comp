@@ -163,7 +163,7 @@ void learn_layouts() {
     coopMatLoad(left_places, numbered_halves, 0, HALF_VECTORS, BY_ROWS);
     coopMatLoad(places, vectors, SCRATCH_AT, FLOAT_VECTORS, BY_ROWS);
 
-    bool alike = !RELAYS && left_places.length() == places.length();
+    bool alike = left_places.length() == places.length() && places.length() % 2 == 0;
     EACH_ELEMENT(i, places) {
         if (i < left_places.length())
             alike = alike && float(left_places[i]) == places[i];
@@ -307,20 +307,28 @@ void sum_block(uint stage, uint block) {
     }
 }
 
+/* Narrows in pairs: one instruction, where each alone would queue with the exponentials. */
+LEFT weights_in_place(SUM block, SUM reference) {
+    LEFT result = LEFT(0);
+    EACH_ELEMENT(i, block) {
+        if (i % 2 == 1 && i < result.length()) {
+            vec2 wide = vec2(weight_of(block[i - 1], reference[i - 1]), weight_of(block[i], reference[i]));
+            f16vec2 narrow = unpackFloat2x16(packHalf2x16(wide));
+            result[i - 1] = narrow.x;
+            result[i] = narrow.y;
+        }
+    }
+    return result;
+}
+
 void sum_values(uint stage) {
     SUM reference[STRIPS];
     UNROLL(strip, STRIPS)
         reference[strip] = references_of(strip);
 
     UNROLL(block, BLOCKS) {
-        UNROLL(strip, STRIPS) {
-            weights[strip] = LEFT(0);
-            EACH_ELEMENT(i, places) {
-                float weight = weight_of(scores[strip * BLOCKS + block][i], reference[strip][i]);
-                if (i < weights[strip].length())
-                    weights[strip][i] = float16_t(weight);
-            }
-        }
+        UNROLL(strip, STRIPS)
+            weights[strip] = weights_in_place(scores[strip * BLOCKS + block], reference[strip]);
         sum_block(stage, block);
     }
 }
