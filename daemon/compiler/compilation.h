@@ -26,6 +26,7 @@ struct copy;
 struct placement {
     struct group *group;
     enum dtype stored;
+    bool exact;                 /* computed in its own type whatever the precision */
     struct arrangement natural; /* what its sources make cheapest */
     struct arrangement wish;    /* what a kernel that reads it needs */
     bool has_view;

@@ -1,9 +1,11 @@
 /* Chooses the type that each value is stored in. Under fp16 an fp32 value is narrowed when it is an
  * activation, or when only the matrix units read it. Anything that may leave the range of a half,
- * or that ends up as a coordinate, a rank or a softmax score, stays wide. */
+ * or that ends up as a coordinate, a rank or a softmax score, stays wide. So does
+ * everything that leads to a rounded number that decides a shape, products included. */
 #include <math.h>
 
 #include "compiler/compilation.h"
+#include "ops/core/trace.h"
 
 /* In rising order of what wins when they meet. */
 enum range {
@@ -15,6 +17,7 @@ enum range {
 struct usage {
     enum range range;
     bool must_be_wide;
+    bool decides;          /* it leads to the answer of a question */
     bool has_plain_reader; /* one that is not the matrix units */
 };
 
@@ -72,6 +75,11 @@ static enum range range_of(const struct usage *usages, const struct value *value
     return narrowing == NARROW_ALWAYS ? RANGE_ACTIVATION : RANGE_UNBOUNDED;
 }
 
+static bool is_rounding(const struct value *value) {
+    return value->kind == VALUE_ELEMENTWISE && value->opcode >= OP_FLOOR &&
+           value->opcode <= OP_ROUND;
+}
+
 static void tell_input(struct usage *usages, const struct value *value, uint32_t i) {
     const struct usage *own = &usages[value->index];
     struct usage *input = &usages[value->inputs[i]->index];
@@ -82,9 +90,8 @@ static void tell_input(struct usage *usages, const struct value *value, uint32_t
         input->must_be_wide |= family->input_narrowing[i] == NARROW_NEVER ||
                                (own->must_be_wide && family->output_narrowing == NARROW_LIKE_INPUT);
     } else if (value->kind == VALUE_ELEMENTWISE) {
-        bool rounds = dtype_is_int(value->dtype) ||
-                      (value->opcode >= OP_FLOOR && value->opcode <= OP_ROUND) ||
-                      value->opcode == OP_SIN || value->opcode == OP_COS;
+        bool rounds = dtype_is_int(value->dtype) || is_rounding(value) || value->opcode == OP_SIN ||
+                      value->opcode == OP_COS;
         input->has_plain_reader = true;
         input->must_be_wide |= rounds || (own->must_be_wide && value->dtype == DTYPE_F32);
     } else {
@@ -100,15 +107,22 @@ static void narrow(struct compilation *c) {
         usages[(*value)->index].range = range_of(usages, *value);
     ARRAY_FOREACH (output, &c->graph.outputs)
         usages[(*output)->index].has_plain_reader = true;
+    for (size_t i = c->graph.outputs.count - c->builder.trace->questions.count;
+         i < c->graph.outputs.count; i++)
+        usages[c->graph.outputs.items[i]->index].decides = true;
 
     for (size_t i = c->graph.values.count; i-- > 0;) {
         const struct value *value = c->graph.values.items[i];
         const struct usage *usage = &usages[i];
         if (value->folded)
             continue;
-        for (uint32_t j = 0; j < value->input_count; j++)
+        bool exact = c->placements[i].exact || (usage->decides && is_rounding(value));
+        for (uint32_t j = 0; j < value->input_count; j++) {
             tell_input(usages, value, j);
-        if (value->dtype == DTYPE_F32 && !usage->must_be_wide &&
+            usages[value->inputs[j]->index].decides |= usage->decides;
+            placement_of(c, value->inputs[j])->exact |= exact;
+        }
+        if (value->dtype == DTYPE_F32 && !usage->must_be_wide && !exact &&
             (usage->range == RANGE_ACTIVATION || !usage->has_plain_reader))
             c->placements[i].stored = DTYPE_F16;
     }
@@ -124,7 +138,7 @@ void choose_types(struct compilation *c) {
 }
 
 enum dtype required_type(const struct compilation *c, const struct value *kernel, uint32_t input) {
-    bool narrowed = c->options.precision == PRECISION_FP16 &&
+    bool narrowed = c->options.precision == PRECISION_FP16 && !placement_of(c, kernel)->exact &&
                     kernel->inputs[input]->dtype == DTYPE_F32 &&
                     kernel->kernel.family->input_narrowing[input] == NARROW_ALWAYS;
 

@@ -158,6 +158,28 @@ Test(plans, squares_stay_wide_under_fp16) {
     cr_expect_eq(plan->dispatches.items[1].problem.output.dtype, DTYPE_F32);
 }
 
+Test(plans, what_leads_to_a_rounded_size_runs_in_fp32) {
+    AUTO(onnx_builder) *b = start();
+    add_conv(b, "x", "a", 8, 8, 3);
+    add_conv(b, "a", "durations", 8, 1, 3);
+    onnx_node(b, "Ceil", "durations", "frames");
+    onnx_node(b, "ReduceSum", "frames", "total");
+    onnx_int(b, "keepdims", 0);
+    ONNX_SCALAR(b, "one", 1);
+    onnx_node(b, "Range", "one,total,one", "y");
+    AUTO(plan) *plan = fp16_plan(b, SHAPE(1, 8, 8, 8));
+    size_t products = 0;
+
+    ARRAY_FOREACH (dispatch, &plan->dispatches) {
+        if (dispatch->problem.kernel != &conv_kernel)
+            continue;
+        products++;
+        cr_expect_eq(dispatch->problem.inputs[0].dtype, DTYPE_F32);
+        cr_expect_eq(dispatch->problem.inputs[1].dtype, DTYPE_F32);
+    }
+    cr_expect_eq(products, 2);
+}
+
 Test(plans, plans_of_one_model_share_their_weights) {
     AUTO(onnx_builder) *b = start();
     add_conv(b, "x", "y", 16, 16, 3);
