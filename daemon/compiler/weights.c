@@ -55,18 +55,50 @@ struct view store_constant(struct compilation *c, const struct value *value, enu
     return view;
 }
 
-/* Cuts along the outermost axis, so that a large table is never held twice. */
-static int write_pieces(const struct recipe *recipe, const struct host_tensor *source,
-                        weight_sink *sink, void *context, struct error *err) {
-    const struct view *view = &recipe->view;
-    size_t size = dtype_size(view->dtype);
-    uint64_t total = storage_bytes(view);
+static int outermost_axis(const struct view *view) {
     int axis = 0;
 
     for (int i = 1; i < view->rank; i++)
         if (view->dims[i] > 1 && (view->dims[axis] == 1 || view->strides[i] > view->strides[axis]))
             axis = i;
-    uint64_t row_bytes = MAX(view->strides[axis] * size, size);
+    return axis;
+}
+
+/* Fills `target` from the value's positions of `axis` from `first` on. They come from `whole`, or
+ * from the file if that has no data. */
+static int copy_rows(const struct value *value, const struct host_tensor *whole, int axis,
+                     int64_t first, const struct host_tensor *target, struct error *err) {
+    int64_t rows = target->view.dims[axis];
+
+    if (whole->data) {
+        host_copy(target, &(struct host_tensor){view_slice(&whole->view, axis, first, 1, rows),
+                                                whole->data});
+        return 0;
+    }
+
+    AUTO(arena) *arena = arena_new(LIMIT_WEIGHT_WORK_BYTES);
+    struct host_tensor source;
+    if (!arena)
+        return error_no_memory(err);
+    if (evaluate_rows(arena, value, axis, first, rows, &source, err) < 0)
+        return -1;
+    host_copy(target, &source);
+    return 0;
+}
+
+/* Cuts along the outermost axis, so that a large table is never held twice; nor at all, if the file
+ * has it in the same order. */
+static int write_pieces(struct arena *arena, const struct recipe *recipe, weight_sink *sink,
+                        void *context, struct error *err) {
+    const struct view *view = &recipe->view;
+    uint64_t total = storage_bytes(view);
+    int axis = outermost_axis(view);
+    struct host_tensor whole = {0};
+
+    if (!is_read_by_rows(recipe->value, axis) && evaluate(arena, recipe->value, &whole, err) < 0)
+        return -1;
+
+    uint64_t row_bytes = MAX(view->strides[axis], 1) * dtype_size(view->dtype);
     int64_t step = (int64_t)round_up(ceil_div(PIECE_BYTES, row_bytes), 16);
     AUTO_FREE void *piece = malloc(MIN(total, (step + 1) * row_bytes + 64));
     if (!piece)
@@ -76,11 +108,10 @@ static int write_pieces(const struct recipe *recipe, const struct host_tensor *s
         int64_t rows = MIN(step, view->dims[axis] - row);
         uint64_t offset = row * row_bytes;
         size_t bytes = row + rows == view->dims[axis] ? total - offset : rows * row_bytes;
+        struct host_tensor target = {view_slice(view, axis, 0, 1, rows), piece};
         memset(piece, 0, bytes);
-        host_copy(
-            &(struct host_tensor){view_slice(view, axis, 0, 1, rows), piece},
-            &(struct host_tensor){view_slice(&source->view, axis, row, 1, rows), source->data});
-        if (sink(context, offset, piece, bytes, err) < 0)
+        if (copy_rows(recipe->value, &whole, axis, row, &target, err) < 0 ||
+            sink(context, offset, piece, bytes, err) < 0)
             return -1;
     }
     return 0;
@@ -90,11 +121,10 @@ int segment_write_weight(const struct segment *segment, size_t index, weight_sin
                          void *context, struct error *err) {
     const struct recipe *recipe = &segment->compilation->recipes.items[index];
     AUTO(arena) *arena = arena_new(LIMIT_WEIGHT_WORK_BYTES);
-    struct host_tensor source;
 
     if (!arena)
         return error_no_memory(err);
-    if (evaluate(arena, recipe->value, &source, err) < 0)
+    if (write_pieces(arena, recipe, sink, context, err) < 0)
         return error_wrap(err, "preparing a weight of shape %s", SHAPE_TEXT(&recipe->value->shape));
-    return write_pieces(recipe, &source, sink, context, err);
+    return 0;
 }

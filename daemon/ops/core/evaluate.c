@@ -31,6 +31,19 @@ static const struct constant *viewed_constant(const struct value *value, struct 
     return constant && apply_view(value, ret, ret) ? constant : NULL;
 }
 
+bool is_read_by_rows(const struct value *value, int axis) {
+    struct view view;
+    const struct constant *constant = viewed_constant(value, &view);
+
+    if (!constant || constant->data || axis >= view.rank)
+        return false;
+    for (int other = 0; other < view.rank; other++)
+        if (other != axis && view.dims[other] > 1 &&
+            (int64_t)abs(view.strides[other]) * (view.dims[other] - 1) >= abs(view.strides[axis]))
+            return false;
+    return true;
+}
+
 /* Reads only the part of the file that the view spans. */
 static int read_constant(struct arena *arena, const struct constant *constant, struct view view,
                          struct host_tensor *ret, struct error *err) {
@@ -48,6 +61,16 @@ static int read_constant(struct arena *arena, const struct constant *constant, s
     if (!ret->data)
         return error_no_memory(err);
     return constant_read(constant, first * size, view_extent(&view) * size, ret->data, err);
+}
+
+int evaluate_rows(struct arena *arena, const struct value *value, int axis, int64_t first,
+                  int64_t count, struct host_tensor *ret, struct error *err) {
+    struct view view;
+    const struct constant *constant = viewed_constant(value, &view);
+
+    if (!constant)
+        return error_set(err, ERROR_INTERNAL, "the value does not lie in the file");
+    return read_constant(arena, constant, view_slice(&view, axis, first, 1, count), ret, err);
 }
 
 static void compute_elementwise(const struct value *value, const struct host_tensor *inputs,
