@@ -142,6 +142,9 @@ int import_graph(struct onnx_import *import, const struct scope *parent, const O
     struct draft draft = {.graph_id = import->graph_count++};
     struct scope scope = {.parent = parent, .call = parent ? parent->call : NULL, .draft = &draft};
 
+    /* Only inlined functions make it grow, which would leave the smaller copies behind. */
+    draft.nodes.items = ARENA_NEW(import->scratch, struct node, source->n_node);
+    draft.nodes.capacity = source->n_node;
     graph->id = draft.graph_id;
     if (descend(import) < 0 || import_initializers(import, &scope, source) < 0 ||
         import_inputs(import, &scope, source, graph) < 0 ||

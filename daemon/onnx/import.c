@@ -115,12 +115,25 @@ static void import_description(struct onnx_import *import) {
     }
 }
 
+/* Room for those of the main graph, since growing would leave the smaller copies behind. */
+static void reserve_symbols(struct onnx_import *import) {
+    const Onnx__Graph *graph = import->file->graph;
+    struct model *model = import->model;
+    size_t count = graph->n_initializer + graph->n_input;
+
+    for (size_t i = 0; i < graph->n_node; i++)
+        count += graph->node[i]->n_output;
+    model->symbols.items = ARENA_NEW(model->memory, struct symbol, count);
+    model->symbols.capacity = count;
+}
+
 static int build_model(struct onnx_import *import) {
     struct graph *graph;
 
     if (parse(import) < 0)
         return explain_parse_failure(import);
     import_description(import);
+    reserve_symbols(import);
     if (index_functions(import) < 0 ||
         import_graph(import, NULL, import->file->graph, &graph) < 0 ||
         order_model(import, graph) < 0)
