@@ -74,6 +74,7 @@ static const struct key keys[] = {
 
     {"tuning", "effort", TYPE_NUMBER, FIELD(engine.effort), .words = effort_words},
     {"tuning", "hot_jobs", TYPE_NUMBER, FIELD(engine.hot_jobs), 1, MANY},
+    {"tuning", "rehearsals", TYPE_NUMBER, FIELD(engine.rehearsals), 0, 4096, auto_word},
 
     {"pools", "idle_models", TYPE_NUMBER, FIELD(engine.idle_models), 0, MANY},
     {"pools", "idle_model_seconds", TYPE_NUMBER, FIELD(engine.idle_model_seconds), 0, MANY},
@@ -102,6 +103,7 @@ static const struct settings defaults = {
     .limits = {.connections = 1024, .requests = 256, .handles = 4096, .stop_seconds = 5},
     .engine.effort = ENGINE_AUTO,
     .engine.hot_jobs = 16,
+    .engine.rehearsals = ENGINE_AUTO,
     .engine.idle_models = 16,
     .engine.idle_model_seconds = 300,
     .engine.plans = 256,

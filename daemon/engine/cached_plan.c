@@ -1,16 +1,15 @@
 #include "engine/cached_plan.h"
 
+#include "base/log.h"
 #include "base/parallel.h"
 #include "engine/plan_cache.h"
+#include "engine/rehearsal.h"
 #include "engine/state.h"
 #include "engine/weights.h"
 #include "tune/tuner.h"
 
 enum {
     READ_ATTEMPTS = 3, /* when the model's file is touched while it is read */
-    /* A model that is used at a few shapes is tuned at once; one with many, only at the hot ones.
-     */
-    EAGERLY_TUNED_PLANS = 4,
     SLOTS_MIN = 2,
 };
 
@@ -63,12 +62,7 @@ static void keep_segment(struct cached_plan *plan, struct segment *segment) {
 static int try_build(struct cached_plan *plan, struct error *err) {
     struct engine *engine = plan->engine;
     struct building building = {plan, .source.files = plan->request.loaded->files};
-    struct compile_options options = {
-        .caps = gpu_caps(engine->gpu),
-        .choices = tuner_choices(engine->tuner),
-        .precision = plan->request.precision,
-        .no_fusion = engine->config.no_fusion,
-    };
+    struct compile_options options = engine_compile_options(engine, plan->request.precision);
     AUTO(segment) *segment = NULL;
 
     if (model_files_begin_reading(building.source.files, &building.source.ticket, err) < 0 ||
@@ -76,7 +70,10 @@ static int try_build(struct cached_plan *plan, struct error *err) {
         return -1;
     building.source.segment = segment;
 
-    plan->lacked_pipelines = !gpu_has_pipelines(engine->gpu, segment->plan);
+    ARRAY_FOREACH (dispatch, &segment->plan->dispatches)
+        plan->lacked_pipelines |= !gpu_has_pipeline(engine->gpu, &dispatch->pipeline);
+    rehearsal_consider(engine, &plan->request, plan->choices_generation);
+
     int result = parallel_for(plan->lacked_pipelines ? 2 : 1, 2, upload_or_compile, &building, err);
     AUTO(weight_set) *weights = building.weights;
     if (result < 0 || gpu_executable_new(engine->gpu, segment->plan, weights->buffers,
@@ -111,8 +108,6 @@ int cached_plan_build(struct cached_plan *plan, struct error *err) {
     }
 
     const struct plan *built = plan->plan;
-    bool early = atomic_fetch_add(&plan->request.loaded->plans_built, 1) < EAGERLY_TUNED_PLANS;
-    plan->hot_jobs = early ? 1 : engine->config.hot_jobs;
     plan->slot_limit = choose_slot_limit(&engine->config, built);
     plan->expected_ns = gpu_executable_estimate_ns(plan->executable);
     plan->bytes = arena_used(plan->memory) + plan->key.bytes + arena_used(built->memory) +
@@ -177,6 +172,18 @@ void cached_plan_free(struct cached_plan *plan) {
 void cached_plan_free_now(struct cached_plan *plan) {
     if (plan && atomic_fetch_sub(&plan->references, 1) == 1)
         dispose(&plan->disposal);
+}
+
+void cached_plan_note_failure(struct cached_plan *plan, const char *work, const struct error *err) {
+    const struct segment_request *segment = &plan->request.segment;
+    const struct loaded_model *loaded = plan->request.loaded;
+
+    if (err->code != ERROR_DEVICE_LOST || atomic_exchange(&plan->loss_logged, true))
+        return;
+    log_write(LOG_ERR, (const char *[]){loaded->log_field, NULL},
+              "the device was lost with %s of '%s' in flight (first input: %s)", work,
+              loaded->label,
+              segment->input_count > 0 ? SHAPE_TEXT(&segment->inputs[0].shape) : "none");
 }
 
 static struct slot *unlink_idle(struct cached_plan *plan, uint64_t binding) {
@@ -288,8 +295,7 @@ int slot_bind(struct slot *slot, const struct gpu_tensor *inputs, struct gpu_ten
     return gpu_instance_bind(slot->instance, &job, err);
 }
 
-void slot_note_run(struct slot *slot, uint64_t gpu_ns) {
-    struct cached_plan *plan = slot->owner;
+static void note_run(struct cached_plan *plan, uint64_t gpu_ns) {
     uint64_t expected = plan->expected_ns;
 
     /* Cold caches and other jobs only ever add time, so a shorter run is believed at once. */
@@ -297,6 +303,18 @@ void slot_note_run(struct slot *slot, uint64_t gpu_ns) {
         plan->expected_ns = gpu_ns < expected ? gpu_ns : (3 * expected + gpu_ns) / 4;
     if (atomic_fetch_add(&plan->runs, 1) + 1 == plan->hot_jobs)
         plan_cache_note_hot(plan->engine->plans);
+}
+
+int slot_finish(struct slot *slot, uint64_t *gpu_ns, struct error *err) {
+    uint64_t taken_ns;
+
+    if (gpu_instance_finish(slot->instance, &taken_ns, err) < 0) {
+        cached_plan_note_failure(slot->owner, "a job", err);
+        return -1;
+    }
+    note_run(slot->owner, taken_ns);
+    *gpu_ns += taken_ns;
+    return 0;
 }
 
 void slot_return(struct slot *slot) {
@@ -319,17 +337,12 @@ void slot_return(struct slot *slot) {
 
 static int run_on(struct slot *slot, const struct gpu_tensor *inputs, struct gpu_tensor *outputs,
                   uint64_t *gpu_ns, struct error *err) {
-    uint64_t taken_ns;
-
     while (slot_bind(slot, inputs, outputs, err) < 0)
         if (!engine_make_room(slot->owner->engine, err))
             return -1;
-    if (gpu_submit(&slot->instance, 1, err) < 0 ||
-        gpu_instance_finish(slot->instance, &taken_ns, err) < 0)
+    if (gpu_submit(&slot->instance, 1, err) < 0)
         return -1;
-    slot_note_run(slot, taken_ns);
-    *gpu_ns += taken_ns;
-    return 0;
+    return slot_finish(slot, gpu_ns, err);
 }
 
 int cached_plan_run(struct cached_plan *plan, const struct gpu_tensor *inputs,

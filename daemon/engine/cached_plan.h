@@ -33,7 +33,7 @@ struct cached_plan {
     atomic_uint references;
     struct task disposal;
 
-    /* Set by cached_plan_build(), and constant after. */
+    /* Set while it is built, and constant after. */
     struct plan *plan;
     enum segment_end end;
     size_t next_node, question_count, output_count;
@@ -46,7 +46,7 @@ struct cached_plan {
 
     _Atomic uint64_t bytes; /* on the host and the device, weights aside */
     _Atomic uint64_t runs, expected_ns;
-    atomic_bool tuning_tried;
+    atomic_bool tuning_tried, loss_logged;
 
     pthread_mutex_t lock;
     pthread_cond_t slot_returned;
@@ -77,6 +77,10 @@ DEFINE_AUTO(cached_plan)
 /* The same, but the last one blocks until the memory is free. */
 void cached_plan_free_now(struct cached_plan *plan);
 
+/* For a failure of `work` on the device, such as "a job". If the device was lost, logs the model
+ * and its shapes, once a plan: one of those logged is the likely cause. */
+void cached_plan_note_failure(struct cached_plan *plan, const char *work, const struct error *err);
+
 /* An idle slot, by preference one that last ran with `binding`. Otherwise NULL, and whether
  * slot_take() could make another. Never blocks. */
 struct slot *slot_try_take(struct cached_plan *plan, uint64_t binding, bool *ret_can_grow);
@@ -87,8 +91,8 @@ int slot_discard_outputs(struct slot *slot, struct gpu_tensor *outputs, struct e
 /* Does that, and binds a run. */
 int slot_bind(struct slot *slot, const struct gpu_tensor *inputs, struct gpu_tensor *outputs,
               struct error *err);
-/* Counts a run that succeeded. */
-void slot_note_run(struct slot *slot, uint64_t gpu_ns);
+/* Waits for the submitted run if need be, and counts it. Adds to `*gpu_ns`. */
+int slot_finish(struct slot *slot, uint64_t *gpu_ns, struct error *err);
 void slot_return(struct slot *slot);
 
 /* Take, bind, run and return. Adds to `*gpu_ns`. Blocks. */

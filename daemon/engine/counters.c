@@ -88,6 +88,7 @@ static void list_plans(struct engine *engine, struct listing *listing) {
     list(listing, "hits", stats.hits);
     list(listing, "builds", stats.builds);
     list(listing, "pipeline_waits", stats.pipeline_waits);
+    list(listing, "rehearsing", engine->rehearsing);
     list(listing, "evictions", stats.evictions);
     list(listing, "renewals", stats.renewals);
 }

@@ -14,6 +14,7 @@
 enum {
     REQUEST_THREADS_MAX = 64,
     HARDWARE_SPIN_US = 2000,
+    HARDWARE_REHEARSALS = 60,
     GC_OLD_PLANS = 34,
     GC_ALL_PLANS = 67,
     GC_MODELS = 100,
@@ -28,6 +29,8 @@ static void settle_config(struct engine *engine) {
 
     if (config->effort == ENGINE_AUTO)
         config->effort = device->software ? EFFORT_OFF : EFFORT_WIDE;
+    if (config->rehearsals == ENGINE_AUTO)
+        config->rehearsals = device->software ? 0 : HARDWARE_REHEARSALS;
     if (config->spin_us == ENGINE_AUTO)
         config->spin_us = device->software ? 0 : HARDWARE_SPIN_US;
     if (config->plan_bytes == 0)
@@ -43,6 +46,7 @@ static int start_lanes(struct engine *engine, struct error *err) {
         [LANE_JOBS] = {"jobs", engine->config.workers},
         [LANE_MEMORY] = {"memory", 1},
         [LANE_TUNING] = {"tuning", 1},
+        [LANE_REHEARSALS] = {"rehearsals", 1},
     };
 
     for (int lane = 0; lane < LANES; lane++)
@@ -201,6 +205,22 @@ uint64_t engine_next_seed(struct engine *engine) {
     bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
     bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
     return bits ^ bits >> 31;
+}
+
+struct compile_options engine_compile_options(struct engine *engine, enum precision precision) {
+    return (struct compile_options){
+        .caps = gpu_caps(engine->gpu),
+        .choices = tuner_choices(engine->tuner),
+        .precision = precision,
+        .no_fusion = engine->config.no_fusion,
+    };
+}
+
+void engine_save_pipelines(struct engine *engine) {
+    struct error err;
+
+    if (gpu_save_pipelines(engine->gpu, &err) < 0)
+        log_warning("cannot save the pipeline cache: %s", err.text);
 }
 
 static uint64_t allocated_bytes(struct engine *engine) {

@@ -20,8 +20,9 @@ struct engine_config {
     const char *state_directory; /* NULL: nothing is kept */
     bool no_fusion;
 
-    uint32_t effort;   /* of tuning in the background: an enum effort, or ENGINE_AUTO */
-    uint32_t hot_jobs; /* after which a plan is tuned */
+    uint32_t effort;     /* of tuning in the background: an enum effort, or ENGINE_AUTO */
+    uint32_t hot_jobs;   /* after which a plan is tuned */
+    uint32_t rehearsals; /* other sizes that a model's pipelines are compiled for; or ENGINE_AUTO */
 
     uint32_t idle_models, idle_model_seconds; /* that stay loaded with no client */
     uint32_t plans;
@@ -65,7 +66,7 @@ uint64_t engine_step(struct engine *engine);
 /* Fails the client's waiting jobs, and has its running ones stop as soon as they can. */
 void engine_forget_client(struct engine *engine, struct client *client);
 
-/* Cancels all tuning, for good. */
+/* Cancels all tuning and rehearsals, for good. */
 void engine_stop_tuning(struct engine *engine);
 bool engine_is_tuning(const struct engine *engine);
 
@@ -74,6 +75,7 @@ enum lane {
     LANE_JOBS,
     LANE_MEMORY, /* one thread, so a task sees all memory that was released before it as freed */
     LANE_TUNING,
+    LANE_REHEARSALS, /* the lanes before it may give it work */
     LANES
 };
 

@@ -58,14 +58,9 @@ void flight_finish(struct flight *flight) {
     struct error err;
     struct job *job;
 
-    DL_FOREACH (flight->jobs, job) {
-        if (has_failed(job))
-            continue;
-        if (gpu_instance_finish(job->slot->instance, &job->gpu_ns, &err) < 0)
+    DL_FOREACH (flight->jobs, job)
+        if (!has_failed(job) && slot_finish(job->slot, &job->gpu_ns, &err) < 0)
             job->error = err;
-        else
-            slot_note_run(job->slot, job->gpu_ns);
-    }
     /* Only now: the instances of a submission must stay with one thread until all have ended. */
     DL_FOREACH (flight->jobs, job) {
         slot_return(TAKE(job->slot));

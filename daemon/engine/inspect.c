@@ -109,5 +109,7 @@ int inspect_profile(struct job *job, struct cached_plan *plan, uint32_t repeats,
     int result = supply_tensors(&profiling, err) < 0 ? -1 : measure(&profiling, spans, ret_ns, err);
     engine_end_activity(job->engine);
     slot_return(profiling.slot);
+    if (result < 0)
+        cached_plan_note_failure(plan, "a profile", err);
     return result;
 }

@@ -138,11 +138,9 @@ static int import_model(struct load *load, const struct digest *digest, struct l
 }
 
 static void log_load(const struct loaded_model *loaded, uint64_t bytes) {
-    char field[LIMIT_LABEL_BYTES + 16];
-
-    snprintf(field, sizeof field, "VKINFER_MODEL=%s", loaded->label);
-    log_write(LOG_INFO, (const char *[]){field, NULL}, "loaded '%s': %zu nodes, %" PRIu64 " bytes",
-              loaded->label, loaded->model->graph->node_count, bytes);
+    log_write(LOG_INFO, (const char *[]){loaded->log_field, NULL},
+              "loaded '%s': %zu nodes, %" PRIu64 " bytes", loaded->label,
+              loaded->model->graph->node_count, bytes);
 }
 
 static int hold_by_content(struct load *load, struct loaded_model **ret, struct error *err) {

@@ -4,6 +4,11 @@
 
 #include "engine/state.h"
 
+enum {
+    /* A model that is used at a few shapes is tuned at once; one with many, only where hot. */
+    EAGERLY_TUNED_PLANS = 4
+};
+
 struct plan_cache {
     struct engine *engine;
     _Atomic uint64_t generation;
@@ -172,6 +177,8 @@ int plan_cache_get(struct plan_cache *cache, const struct plan_request *request,
     pthread_mutex_unlock(&cache->lock);
 
     int result = cached_plan_build(plan, err);
+    bool early = result == 0 && request->loaded->plans_built++ < EAGERLY_TUNED_PLANS;
+    plan->hot_jobs = early ? 1 : cache->engine->config.hot_jobs;
     publish(cache, plan, result < 0 ? err : NULL);
     if (result < 0)
         return -1;

@@ -11,6 +11,14 @@ struct plan_request {
     struct segment_request segment;
 };
 
+/* Whether it is for the start of the model, so that its inputs are a job's. */
+static inline bool plan_request_is_first(const struct plan_request *request) {
+    const struct segment_request *segment = &request->segment;
+
+    return segment->graph == segment->model->graph && segment->first_node == 0 &&
+           segment->answer_count == 0;
+}
+
 enum {
     PLAN_KEY_LOCAL_WORDS = 64
 };

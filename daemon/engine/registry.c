@@ -75,6 +75,7 @@ int loaded_model_new(struct model *model, const struct file_set *set, const stru
     loaded->owner = set->identities[0].owner;
     loaded->location_count = set->count - 1;
     snprintf(loaded->label, sizeof loaded->label, "%s", label);
+    snprintf(loaded->log_field, sizeof loaded->log_field, MODEL_LOG_FIELD "%s", label);
 
     if (!copy_names(loaded, locations))
         return error_no_memory(err);

@@ -6,6 +6,11 @@
 #include "graph/model.h"
 
 #define LIMIT_LABEL_BYTES 128
+#define MODEL_LOG_FIELD "VKINFER_MODEL="
+
+enum {
+    BATCH_CLASSES = 8 /* 1, 2 to 3, 4 to 7, ... */
+};
 
 /* An input or output of the main graph. */
 struct port_name {
@@ -21,11 +26,17 @@ struct loaded_model {
     struct digest digest;
     uint64_t owner; /* of its file */
     char label[LIMIT_LABEL_BYTES];
+    char log_field[sizeof MODEL_LOG_FIELD + LIMIT_LABEL_BYTES]; /* the label, for the journal */
     size_t location_count;
     const char **locations;
     struct port_name *input_names, *output_names; /* sorted */
     atomic_uint references;
     atomic_uint plans_built;
+
+    /* Whoever sets `rehearsing` may use `rehearsed`: without and with fp16, and by batch, the
+     * generation of the tuned choices at the last rehearsal, plus one. */
+    atomic_bool rehearsing;
+    uint64_t rehearsed[2][BATCH_CLASSES];
 
     /* The registry's. */
     uint32_t holds;

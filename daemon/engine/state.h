@@ -1,6 +1,7 @@
 /* The engine's parts, for the files of this folder. */
 #pragma once
 
+#include "compiler/compiler.h"
 #include "engine/engine.h"
 
 struct engine {
@@ -34,6 +35,7 @@ struct engine {
         uint64_t due_ns, found_ns; /* the event loop's, and the task's answer */
     } expiry;
 
+    atomic_uint rehearsing; /* models whose rehearsal waits or runs */
     _Atomic uint64_t seed;
 };
 
@@ -46,3 +48,8 @@ uint64_t engine_next_seed(struct engine *engine);
 
 /* Worker. If `err` is a lack of device memory, frees some; true if trying again may help. */
 bool engine_make_room(struct engine *engine, const struct error *err);
+
+/* Any thread. With the tuner's latest choices. */
+struct compile_options engine_compile_options(struct engine *engine, enum precision precision);
+/* Worker. A failure is only logged. */
+void engine_save_pipelines(struct engine *engine);

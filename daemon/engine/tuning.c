@@ -1,7 +1,5 @@
 #include "engine/tuning.h"
 
-#include <sys/resource.h>
-
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/parallel.h"
@@ -22,7 +20,6 @@ enum {
     ROUNDS_MAX = 3,
     RETAKES_MAX = 2,
     SLOWER_BY_ONE_IN = 20,
-    BACKGROUND_NICENESS = 10,
 };
 
 struct search {
@@ -85,7 +82,6 @@ static void progress(void *context, const struct tune_progress *state) {
 }
 
 static struct tune_options options_of(struct search *search) {
-
     return (struct tune_options){
         .effort = search->request ? search->request->effort : search->engine->config.effort,
         .threads = search->request ? 0 : MAX(parallel_cores() / 4, 1),
@@ -119,8 +115,10 @@ static int improve(struct search *search, struct cached_plan *first, struct cach
         struct cached_plan *renewed;
 
         if (tuner_has_work(engine->tuner, plan->plan, options.effort) &&
-            tuner_search(engine->tuner, plan->plan, &options, &outcome, err) < 0)
+            tuner_search(engine->tuner, plan->plan, &options, &outcome, err) < 0) {
+            cached_plan_note_failure(plan, "the tuning", err);
             return -1;
+        }
         search->searched += outcome.done;
         if (!could_be_better(plan, outcome.done > 0 || round == 0))
             break;
@@ -145,13 +143,6 @@ static int time_plans(struct search *search, const struct cached_plan *before,
         return -1;
     times[1] = times[count - 1];
     return 0;
-}
-
-static void save_pipelines(struct engine *engine) {
-    struct error err;
-
-    if (gpu_save_pipelines(engine->gpu, &err) < 0)
-        log_warning("cannot save the pipeline cache: %s", err.text);
 }
 
 static uint64_t heat(const struct cached_plan *plan, const void *context) {
@@ -199,7 +190,7 @@ static void tune_hot_plan(struct engine *engine, struct cached_plan *plan) {
 static void tune_hot_plans(struct task *task) {
     struct engine *engine = CONTAINER_OF(task, struct engine, tuning.task);
 
-    setpriority(PRIO_PROCESS, (id_t)gettid(), BACKGROUND_NICENESS);
+    workers_lower_priority();
     while (!engine->tuning.stopped) {
         if (engine->tuning.requests > 0) {
             nap();
@@ -210,7 +201,7 @@ static void tune_hot_plans(struct task *task) {
             break;
         tune_hot_plan(engine, plan);
     }
-    save_pipelines(engine);
+    engine_save_pipelines(engine);
 }
 
 static void hot_plans_tuned(struct task *task) {
@@ -239,12 +230,10 @@ static int improve_and_replace(struct search *search, struct cached_plan *plan,
 static uint64_t later_segment_with_work(const struct cached_plan *plan, const void *context) {
     const struct search *search = context;
     const struct model_handle *handle = search->job->handle;
-    const struct segment_request *segment = &plan->request.segment;
-    bool is_first = segment->graph == segment->model->graph && segment->first_node == 0 &&
-                    segment->answer_count == 0;
 
     return plan->request.loaded == handle->loaded && plan->request.precision == handle->precision &&
-           !is_first && tuner_has_work(plan->engine->tuner, plan->plan, search->request->effort);
+           !plan_request_is_first(&plan->request) &&
+           tuner_has_work(plan->engine->tuner, plan->plan, search->request->effort);
 }
 
 static int improve_later_segments(struct search *search, struct error *err) {
@@ -286,6 +275,6 @@ int tuning_search(struct job *job, const struct tuning_request *request, struct 
     engine->tuning.requests++;
     int result = search_for_job(&(struct search){engine, .job = job, .request = request}, ret, err);
     engine->tuning.requests--;
-    save_pipelines(engine);
+    engine_save_pipelines(engine);
     return result;
 }

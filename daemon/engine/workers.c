@@ -4,6 +4,11 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
+
+enum {
+    BACKGROUND_NICENESS = 10
+};
 
 struct task_list {
     struct task *first, *last;
@@ -179,4 +184,8 @@ void workers_submit(struct workers *workers, struct task *task) {
         add_thread(workers);
     pthread_mutex_unlock(&workers->lock);
     pthread_cond_signal(&workers->wake);
+}
+
+void workers_lower_priority(void) {
+    setpriority(PRIO_PROCESS, (id_t)gettid(), BACKGROUND_NICENESS);
 }

@@ -34,3 +34,6 @@ void workers_free(struct workers *workers);
 
 /* Any thread. Tasks start in order. */
 void workers_submit(struct workers *workers, struct task *task);
+
+/* Has the calling worker, and the threads that it starts, make way for jobs from now on. */
+void workers_lower_priority(void);

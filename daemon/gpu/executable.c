@@ -221,14 +221,20 @@ static int obtain_pipelines(struct gpu *gpu, const struct plan *plan, enum gpu_c
     return result;
 }
 
-bool gpu_has_pipelines(struct gpu *gpu, const struct plan *plan) {
-    ARRAY_FOREACH (dispatch, &plan->dispatches) {
-        pipeline_id id = pipeline_find(gpu->pipelines, &dispatch->pipeline);
-        if (id == NO_PIPELINE)
-            return false;
+bool gpu_has_pipeline(struct gpu *gpu, const struct pipeline_key *key) {
+    pipeline_id id = pipeline_find(gpu->pipelines, key);
+
+    if (id != NO_PIPELINE)
         pipeline_unref(gpu->pipelines, id);
-    }
-    return true;
+    return id != NO_PIPELINE;
+}
+
+int gpu_foresee_pipeline(struct gpu *gpu, const struct pipeline_key *key, struct error *err) {
+    return pipeline_foresee(gpu->pipelines, key, err);
+}
+
+uint32_t gpu_idle_pipelines(const struct gpu *gpu) {
+    return gpu->config.idle_pipelines;
 }
 
 int gpu_compile_plan(struct gpu *gpu, const struct plan *plan, struct error *err) {

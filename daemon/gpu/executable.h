@@ -30,8 +30,13 @@ const struct plan *gpu_executable_plan(const struct gpu_executable *executable);
 /* A rough guess at a job's GPU time, from the plan's arithmetic and traffic. */
 uint64_t gpu_executable_estimate_ns(const struct gpu_executable *executable);
 
-/* Whether all the plan's pipelines are compiled. Never blocks. */
-bool gpu_has_pipelines(struct gpu *gpu, const struct plan *plan);
+/* Whether the pipeline is in the registry. Never blocks. */
+bool gpu_has_pipeline(struct gpu *gpu, const struct pipeline_key *key);
+/* Compiles it, to wait among the idle ones, and returns 1; or returns 0 at once if it is there or
+ * on its way. Blocks. */
+int gpu_foresee_pipeline(struct gpu *gpu, const struct pipeline_key *key, struct error *err);
+/* How many idle ones the registry keeps. */
+uint32_t gpu_idle_pipelines(const struct gpu *gpu);
 /* Puts the plan's pipelines in the registry, so that an executable finds them. Blocks. */
 int gpu_compile_plan(struct gpu *gpu, const struct plan *plan, struct error *err);
 

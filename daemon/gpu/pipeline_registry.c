@@ -258,6 +258,30 @@ int pipeline_obtain(struct pipeline_registry *registry, const struct pipeline_ke
     return 0;
 }
 
+/* Claims an entry unless the pipeline has one, finished or not. */
+static int claim_if_absent(struct pipeline_registry *registry, const struct pipeline_key *key,
+                           struct entry **ret, struct error *err) {
+    uint64_t hash = pipeline_key_hash(key);
+    LOCK_GUARD(&registry->lock);
+
+    return look_up(registry, key, hash) ? 0 : claim(registry, key, hash, false, ret, err);
+}
+
+int pipeline_foresee(struct pipeline_registry *registry, const struct pipeline_key *key,
+                     struct error *err) {
+    struct entry *entry = NULL;
+
+    if (claim_if_absent(registry, key, &entry, err) < 0)
+        return -1;
+    if (!entry)
+        return 0;
+    if (compile_entry(registry, entry, err) < 0)
+        return -1;
+    pipeline_unref(registry, entry->id);
+    pipeline_registry_trim(registry, registry->gpu->config.idle_pipelines);
+    return 1;
+}
+
 VkPipeline pipeline_handle(const struct pipeline_registry *registry, pipeline_id id) {
     return entry_at(registry, id)->handle;
 }

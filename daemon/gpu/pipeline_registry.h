@@ -24,6 +24,10 @@ pipeline_id pipeline_find(struct pipeline_registry *registry, const struct pipel
 int pipeline_obtain(struct pipeline_registry *registry, const struct pipeline_key *key, bool trial,
                     pipeline_id *ret, struct error *err);
 
+/* See gpu_foresee_pipeline(). */
+int pipeline_foresee(struct pipeline_registry *registry, const struct pipeline_key *key,
+                     struct error *err);
+
 VkPipeline pipeline_handle(const struct pipeline_registry *registry, pipeline_id id);
 void pipeline_ref(struct pipeline_registry *registry, pipeline_id id);
 void pipeline_unref(struct pipeline_registry *registry, pipeline_id id);

@@ -159,3 +159,43 @@ Test(tuning, profile) {
     dense_check(peer, model, (struct dense){1, 2, 64});
     daemon_stop();
 }
+
+static void check_sum_of_rows(struct peer *peer, uint64_t model, int64_t length) {
+    float x[2 * SIZE];
+    double expected[SIZE];
+
+    fill_random(x, 2 * length, (unsigned)length);
+    for (int i = 0; i < length; i++)
+        expected[i] = (double)x[i] + x[length + i];
+    Vkip__Tensor *input = inline_tensor(peer, "x", DTYPE_F32, SHAPE(2, length), x);
+    const Vkip__Reply *reply = peer_try(peer, run_request(peer, model, INPUTS(input), NULL), -1);
+    expect_close(output_elements(peer, reply, 0, DTYPE_F32, SHAPE(1, length)), expected, length);
+}
+
+/* The jobs after the first that waited for a pipeline. */
+static uint64_t waits_over_lengths(const char *settings) {
+    static const int64_t lengths[] = {1, 7, 50, 101, 256, 444};
+    AUTO(onnx_builder) *b = onnx_builder_new(13);
+
+    onnx_input(b, "x", DTYPE_F32, "2,length");
+    onnx_node(b, "Split", "x", "first,second");
+    onnx_node(b, "Add", "first,second", "y");
+    onnx_output(b, "y", DTYPE_F32, NULL);
+    daemon_start(settings);
+    AUTO(peer) *peer = peer_connect();
+    uint64_t model = peer_load(peer, b);
+
+    check_sum_of_rows(peer, model, 64);
+    peer_await_counter(peer, "plans", "rehearsing", 0);
+    cr_expect_eq(peer_counter(peer, "plans", "cached"), 1);
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        check_sum_of_rows(peer, model, lengths[i]);
+    uint64_t waits = peer_counter(peer, "plans", "pipeline_waits") - 1;
+    daemon_stop();
+    return waits;
+}
+
+Test(tuning, a_rehearsal_spares_new_lengths_the_wait_for_pipelines) {
+    cr_expect_gt(waits_over_lengths("[tuning]\nrehearsals = 0\n"), 0);
+    cr_expect_eq(waits_over_lengths("[tuning]\nrehearsals = 12\n"), 0);
+}
