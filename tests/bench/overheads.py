@@ -3,7 +3,6 @@
 `make bench-programs` builds the programs that it needs.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -38,6 +37,8 @@ RESTARTS = 3
 PROCESSES = 21
 IDLE_SECONDS = 1
 HOT_RUNS = 3
+PICTURE_SIZES = 100
+UPSCALER_REACH = 20
 
 
 def new_daemon(arguments: Namespace, *options: str) -> AbstractContextManager[Daemon]:
@@ -83,15 +84,14 @@ def save_relu(daemon: Daemon) -> Path:
 def socket(arguments: Namespace) -> Iterator[Figure]:
     with new_daemon(arguments) as daemon:
         jobs = run_program(arguments, "small_jobs", daemon.socket, save_relu(daemon))
-        status = daemon.json("status")
     latency = jobs.pop("latency")
     p50, p99 = median(latency), float(np.percentile(latency, 99))
     yield Figure("one operator, median", p50, "us")
     yield Figure("one operator, 99th percentile", p99, "us")
     yield Figure("one operator, on the device", median(jobs.pop("gpu")), "us")
-    for depth, (rate,) in jobs.items():
+    for depth, (rate, together) in jobs.items():
         yield Figure(f"one client, {depth} in flight", rate, "jobs/s", "40,000")
-    yield Figure("jobs to a submission", status["jobs"]["completed"] / status["jobs"]["flights"])
+        yield Figure("  jobs to a submission", together)
 
     floors = {name: median(times) for name, times in run_program(arguments, "floor").items()}
     floor = floors["sleeping"] + floors["fence"]
@@ -103,22 +103,22 @@ def socket(arguments: Namespace) -> Iterator[Figure]:
     yield Figure("99th percentile over the floor", p99 - floor, "us", "150")
 
 
-def processor_seconds(daemon: Daemon) -> float:
-    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
-    user, system = map(int, fields[11:13])
-    return (user + system) / os.sysconf("SC_CLK_TCK")
+def wait_for_background(daemon: Daemon, limit: float) -> None:
+    deadline = time.monotonic() + limit
+    while (status := daemon.json("status"))["tuning"]["running"] or status["plans"]["rehearsing"]:
+        if time.monotonic() > deadline:
+            raise CommandError(f"the daemon is still busy after {limit:g} s")
+        time.sleep(0.05)
 
 
 def idle(arguments: Namespace) -> Iterator[Figure]:
     """With a model loaded and tuning on, once that has finished."""
     with new_daemon(arguments, "--tune", "wide") as daemon:
         daemon.json("bench", save_relu(daemon), "--seconds", 0.05)
-        deadline = time.monotonic() + arguments.limit
-        while daemon.json("status")["tuning"]["running"] and time.monotonic() < deadline:
-            time.sleep(0.1)
-        before = processor_seconds(daemon)
+        wait_for_background(daemon, arguments.limit)
+        before = daemon.processor_seconds()
         time.sleep(IDLE_SECONDS)
-        used = processor_seconds(daemon) - before
+        used = daemon.processor_seconds() - before
     yield Figure("processor time of an idle daemon", 100 * used / IDLE_SECONDS, "%", "0")
 
 
@@ -191,6 +191,7 @@ def lengths(arguments: Namespace) -> Iterator[Figure]:
             arguments, "lengths", daemon.socket, model.onnx, *np.repeat(distinct, HOT_RUNS)
         )
         check_without_padding(daemon, model)
+        wait_for_background(daemon, arguments.limit)
     with new_daemon(arguments) as daemon:
         fresh = run_program(arguments, "lengths", daemon.socket, model.onnx, *drawn)
         status = daemon.json("status")
@@ -212,7 +213,33 @@ def lengths(arguments: Namespace) -> Iterator[Figure]:
     yield Figure("jobs after the first that waited for a pipeline", waits, "", "0")
 
 
-PARTS: dict[str, Part] = {part.__name__: part for part in (socket, idle, restart, process, lengths)}
+def pictures(arguments: Namespace) -> Iterator[Figure]:
+    """Plans for many sizes, after one job and the daemon's preparation for others."""
+    model = stored(arguments, "upscaler")
+    side = arguments.longest
+    corner = {"picture": model.inputs(1)["picture"][..., :side, :side]}
+    # The part of the corner's result that the rest of the picture does not reach.
+    same = np.s_[..., : 2 * (side - UPSCALER_REACH), : 2 * (side - UPSCALER_REACH)]
+    with new_daemon(arguments) as daemon:
+        (found,) = daemon.run(model.onnx, *daemon.input_options(corner), *FP16)
+        require_close(relative_l2(found[same], model.expected(1)["upscaled"][same]), BOUNDS["fp16"])
+        wait_for_background(daemon, arguments.limit)
+        before = daemon.json("status")
+        for height, width in np.random.default_rng(0).integers(32, 2 * side, (PICTURE_SIZES, 2)):
+            daemon.json("plan", model.onnx, "--shape", f"picture=1x3x{height}x{width}", *FP16)
+        after = daemon.json("status")
+    made = before["pools"]["pipelines_misses"]
+    yield Figure("pipelines after the first picture", made)
+    yield Figure(
+        f"more after {PICTURE_SIZES} other sizes", after["pools"]["pipelines_misses"] - made
+    )
+    waits = after["plans"]["pipeline_waits"] - before["plans"]["pipeline_waits"]
+    yield Figure("sizes that waited for a pipeline", waits, "", "few")
+
+
+PARTS: dict[str, Part] = {
+    part.__name__: part for part in (socket, idle, restart, process, lengths, pictures)
+}
 
 
 def main() -> int:
@@ -220,7 +247,7 @@ def main() -> int:
     parser.add_argument("--state", type=Path, help="the daemons' state, such as a tuned one")
     parser.add_argument("--classifier", default="resnet50", help="for restart and process")
     parser.add_argument("--texts", type=int, default=1000, help="jobs of the part lengths")
-    parser.add_argument("--longest", type=int, default=512, help="of those, in tokens")
+    parser.add_argument("--longest", type=int, default=512, help="tokens, and a picture's side")
     parser.add_argument("--limit", type=float, default=60, help="seconds for one program")
     add_store_options(parser)
     arguments = parser.parse_args()

@@ -1,7 +1,8 @@
 /* Times jobs of a model that is one Relu of ELEMENTS floats, in shared memory: one after another,
  * then with many in flight. Every job gets new elements, and every result is checked. Prints
- * "SERIES VALUE" a sample. */
+ * "SERIES VALUE" a sample; a number in flight has two, the jobs a second and to a submission. */
 #include <stdio.h>
+#include <string.h>
 
 #include "client/cli/common.h"
 
@@ -22,6 +23,7 @@ struct lane {
 };
 
 struct bench {
+    vki_client *client;
     struct lane lanes[IN_FLIGHT_MAX];
     uint32_t random;
 };
@@ -94,8 +96,22 @@ static int finish(struct lane *lane, vki_error *err) {
     return status == VKI_OK ? check(lane, err) : -1;
 }
 
+static double count_submissions(vki_client *client) {
+    AUTO(vki_report) *status = NULL;
+
+    (void)vki_client_status(client, &status, NULL);
+    const vki_report *counters = vki_report_get(status, "counters");
+    for (size_t i = 0; i < vki_report_count(counters); i++) {
+        const vki_report *counter = vki_report_at(counters, i);
+        if (strcmp(vki_report_text(vki_report_get(counter, "name")), "submissions") == 0)
+            return vki_report_real(vki_report_get(counter, "value"));
+    }
+    return 0;
+}
+
 static int time_in_flight(struct bench *bench, size_t depth, double for_ms, bool print,
                           vki_error *err) {
+    double submissions = count_submissions(bench->client);
     double start_ms = now_ms();
     size_t count = 0;
 
@@ -110,8 +126,11 @@ static int time_in_flight(struct bench *bench, size_t depth, double for_ms, bool
     for (size_t i = 0; i < depth; i++)
         if (finish(&bench->lanes[i], err) != 0)
             return -1;
+
+    double rate = (double)count * 1e3 / (now_ms() - start_ms);
+    submissions = count_submissions(bench->client) - submissions;
     if (print)
-        printf("%zu %.0f\n", depth, (double)count * 1e3 / (now_ms() - start_ms));
+        printf("%zu %.0f\n%zu %.2f\n", depth, rate, depth, (double)count / submissions);
     return 0;
 }
 
@@ -127,6 +146,7 @@ static int measure(const char *socket, const char *path, vki_error *err) {
         vki_model_load(client, path, NULL, &model, err) != VKI_OK ||
         vki_buffer_new(client, IN_FLIGHT_MAX * lane_bytes, NULL, &buffer, err) != VKI_OK)
         return -1;
+    bench.client = client;
     for (size_t i = 0; i < IN_FLIGHT_MAX; i++)
         if (lane_init(&bench.lanes[i], model, buffer, i * lane_bytes, err) != 0)
             return -1;

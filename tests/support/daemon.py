@@ -71,6 +71,11 @@ class Daemon:
             reply = self.json("run", model, *options, "-o", folder)
             return [np.load(output["file"]) for output in reply["outputs"]]
 
+    def processor_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        user, system = map(int, fields[11:13])
+        return (user + system) / os.sysconf("SC_CLK_TCK")
+
     def wait_until_listening(self) -> None:
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
@@ -91,7 +96,11 @@ class Daemon:
 
 @contextmanager
 def start_daemon(
-    *options: object, build: Path = BUILD, config: str = "", state: Path | None = None
+    *options: object,
+    build: Path = BUILD,
+    config: str = "",
+    state: Path | None = None,
+    environment: dict[str, str] | None = None,
 ) -> Iterator[Daemon]:
     """Tuning is off unless `options` say otherwise. `config` is the configuration file's text."""
     with tempfile.TemporaryDirectory(prefix="vkinfer-") as name:
@@ -106,7 +115,12 @@ def start_daemon(
             *options,
         ]
         with (folder / "log").open("wb") as log:
-            process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
+            process = subprocess.Popen(
+                list(map(str, command)),
+                stdout=log,
+                stderr=log,
+                env=os.environ | (environment or {}),
+            )
         daemon = Daemon(build, folder, process)
         try:
             daemon.wait_until_listening()
