@@ -19,6 +19,7 @@ static bool accepts(uint32_t opcode, enum dtype dtype) {
 static void check_types(struct builder *b, uint32_t opcode, enum dtype result,
                         struct value *const *arguments) {
     uint32_t count = arity(opcode);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only unused arguments are NULL */
     enum dtype dtype = arguments[count - 1]->dtype;
 
     if (count > 1 && arguments[count - 2]->dtype != dtype)
