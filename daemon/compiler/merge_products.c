@@ -1,6 +1,8 @@
 /* Products of one left operand with constant weights, such as a layer's queries, keys and values,
  * become slices of one wider product. Constant scales and shifts of their columns go into its
  * weights and its one bias. */
+#include <math.h>
+
 #include "compiler/passes.h"
 #include "kernels/convolution.h"
 #include "ops/core/product.h"
@@ -53,6 +55,9 @@ static struct value *column_constant(const struct value *step, const struct valu
     if (!value_is_op(step, OP_ADD) && !value_is_op(step, OP_MUL))
         return NULL;
     struct value *constant = value_without_broadcast(step->inputs[step->inputs[0] == x]);
+    union scalar number;
+    if (is_uniform(constant, &number) && !(fabs(number.f) <= LARGE_NUMBER))
+        return NULL;
     return is_fixed(constant) && value_count(constant) == columns_of(constant) ? constant : NULL;
 }
 

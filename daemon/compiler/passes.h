@@ -5,6 +5,9 @@
 
 #include "ops/core/builder.h"
 
+/* Beyond this a number is a mask or a scale to pixels, and its results lose too much in a half. */
+#define LARGE_NUMBER 1024.0
+
 typedef struct value *rewrite_function(struct builder *b, struct value *value);
 
 rewrite_function fuse_norms;

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "compiler/compilation.h"
+#include "compiler/passes.h"
 #include "ops/core/trace.h"
 
 /* In rising order of what wins when they meet. */
@@ -20,9 +21,6 @@ struct usage {
     bool decides;          /* it leads to the answer of a question */
     bool has_plain_reader; /* one that is not the matrix units */
 };
-
-/* Beyond this a number is a mask or a scale to pixels, and its results lose too much in a half. */
-#define LARGE_NUMBER 1024.0
 
 static enum range range_of_argument(const struct usage *usages, const struct value *argument) {
     union scalar element;

@@ -107,7 +107,11 @@ void weigh_keys() {
     }
 }
 
+/* A tile is summed apart, so that rounding grows with the number of tiles rather than of keys. */
 void sum_values() {
+    vec4 tile_sums[PART_QUERIES * PART_VECTORS];
+    UNROLL(i, PART_QUERIES * PART_VECTORS)
+        tile_sums[i] = vec4(0);
     for (uint other = 0; other < ACROSS; other++) {
         vec4 four[PART_QUERIES];
         UNROLL(i, PART_QUERIES)
@@ -119,10 +123,12 @@ void sum_values() {
             UNROLL(k, 4) {
                 vec4 value = tile[(other + k * ACROSS) * PITCH + vector];
                 UNROLL(i, PART_QUERIES)
-                    sums[i * PART_VECTORS + j] += four[i][k] * value;
+                    tile_sums[i * PART_VECTORS + j] += four[i][k] * value;
             }
         }
     }
+    UNROLL(i, PART_QUERIES * PART_VECTORS)
+        sums[i] += tile_sums[i];
 }
 
 void send_results() {

@@ -217,3 +217,12 @@ Test(attention, one_key_and_more_keys_than_a_softmax_holds) {
     check_both_precisions((struct setting){1, 1, 8, 8, .scale = 1});
     check_both_precisions((struct setting){2, 20000, 8, 8, .scale = 3});
 }
+
+/* The longest that are fused, on a driver that cuts long loops short. */
+Test(attention, as_many_keys_as_the_device_allows) {
+    int64_t keys = 80000;
+
+    while (!attention_supports(gpu_caps(test_gpu()), keys, 64, 4))
+        keys -= 500;
+    check((struct setting){1, keys, 64, 4, .scale = 0.5F});
+}
