@@ -31,12 +31,10 @@ def resident_bytes(daemon: Daemon, field: str) -> int:
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
 
 
-def settle(daemon: Daemon) -> int:
-    """Runs a tiny model, so that the driver has started its compiler; gives the memory then."""
-    x = np.ones(CHAIN_WIDTH, np.float32)
-    path = daemon.folder / "tiny.onnx"
-    onnx.save(make_model([make_node("Relu", ["x"], ["y"])], {"x": x}, ["y"]), path)
-    daemon.run(path, *daemon.input_options({"x": x}))
+def settle(daemon: Daemon, model: onnx.ModelProto) -> int:
+    """Plans a tiny model, so that the driver has started its compiler; gives the memory then."""
+    onnx.save(model, daemon.folder / "tiny.onnx")
+    daemon.json("plan", daemon.folder / "tiny.onnx")
     return resident_bytes(daemon, "VmRSS")
 
 
@@ -67,7 +65,7 @@ def time_chain(
         with start_daemon(build=arguments.build) as daemon:
             path = daemon.folder / "chain.onnx"
             onnx.save(model, path)
-            baseline = settle(daemon)
+            baseline = settle(daemon, build(100, x)[0])
             start, used = time.monotonic(), daemon.processor_seconds()
             daemon.json("check", path)
             imported = resident_bytes(daemon, "VmHWM") - baseline
@@ -100,7 +98,7 @@ def measure_memory(
     with start_daemon(
         build=arguments.build, config=config, environment=TOUCH_ALLOCATIONS
     ) as daemon:
-        baseline = settle(daemon)
+        baseline = settle(daemon, additions(1, np.ones(CHAIN_WIDTH, np.float32))[0])
         options = daemon.input_options(inputs)
         is_software = daemon.json("status")["device"]["type"] == "software"
         daemon.json("check", files[0])
