@@ -3,6 +3,9 @@
 
 #include "gpu/instance.h"
 
+/* Up to this size, copying a tensor costs less than recording commands for its place. */
+#define CHEAP_COPY_BYTES (16 * KIB)
+
 static int prepare_route(struct gpu_instance *instance, size_t index, struct error *err) {
     struct instance_port *port = &instance->ports[index];
     uint64_t route = instance->placements[index].route;
@@ -41,7 +44,8 @@ static int place(struct gpu_instance *instance, size_t index, const struct gpu_t
         return -1;
 
     port->buffer = buffer ? gpu_buffer_ref(buffer) : NULL;
-    if (!buffer || !buffer->handle) {
+    bool copies = instance->crowded && port->bytes <= CHEAP_COPY_BYTES;
+    if (!buffer || !buffer->handle || (copies && buffer->imported)) {
         placement->route = ROUTE_STAGED;
         port->data = buffer ? (char *)buffer->data + tensor->offset : tensor->data;
     } else {
@@ -133,6 +137,7 @@ static int find_binding(struct gpu_instance *instance, struct binding **ret, str
         if (each->last_use < oldest->last_use)
             oldest = each;
     }
+    instance->crowded |= oldest->last_use > 0;
     if (remake_binding(instance, oldest, err) < 0)
         return -1;
     *ret = oldest;

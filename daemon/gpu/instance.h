@@ -90,6 +90,7 @@ struct gpu_instance {
     struct instance_port *ports;
     struct placement *placements; /* of the bound job */
     struct binding bindings[BINDINGS_MAX];
+    bool crowded; /* it has seen more placements than that, so it stages clients' small tensors */
     uint64_t jobs;
 
     /* The job. */

@@ -65,6 +65,29 @@ Test(jobs, staged) {
     check_placements(POLLING "[gpu]\nhost_import = no\n", "polled");
 }
 
+Test(jobs, small_tensors_in_ever_new_places_stop_recording) {
+    enum {
+        PLACES = 48
+    };
+    uint64_t recordings = 0;
+
+    daemon_start(NULL);
+    AUTO(peer) *peer = peer_connect();
+    uint64_t model = dense_load(peer, 1);
+    struct shared memory = peer_share(peer, BUFFER_BYTES);
+
+    for (unsigned place = 0; place < PLACES; place++) {
+        struct dense run = {1, place, 3};
+        size_t skew = (size_t)place * 256;
+        if (place == PLACES / 2)
+            recordings = peer_counter(peer, "pools", "recordings");
+        peer_call(peer, buffer_request(peer, model, memory, run, skew), -1);
+        expect_in_buffer(memory, run, skew);
+    }
+    cr_assert_eq(peer_counter(peer, "pools", "recordings"), recordings);
+    daemon_stop();
+}
+
 Test(jobs, a_warm_job_records_nothing) {
     daemon_start(NULL);
     AUTO(peer) *peer = peer_connect();
