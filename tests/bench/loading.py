@@ -35,6 +35,9 @@ def settle(daemon: Daemon, model: onnx.ModelProto) -> int:
     """Plans a tiny model, so that the driver has started its compiler; gives the memory then."""
     onnx.save(model, daemon.folder / "tiny.onnx")
     daemon.json("plan", daemon.folder / "tiny.onnx")
+    # Memory that was freed but kept would hide what comes next. The 5 resets the peak.
+    daemon.json("gc", "--level", 0)
+    Path(f"/proc/{daemon.process.pid}/clear_refs").write_text("5")
     return resident_bytes(daemon, "VmRSS")
 
 
