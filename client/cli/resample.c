@@ -60,25 +60,32 @@ static int filter_init(struct filter *filter, uint32_t source_size, double start
     return 0;
 }
 
-static float clip(float value) {
-    return MIN(MAX(value, 0.0F), 1.0F);
+/* All channels of a pixel go through one vector, so rows of floats need LANES to spare. */
+#define LANES 4
+typedef float lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float))));
+typedef int32_t lane_mask __attribute__((vector_size(sizeof(lanes))));
+
+static lanes clip(lanes values) {
+    const lanes ones = {1, 1, 1, 1};
+    lane_mask inside = (values > 0) & (values < 1);
+
+    return (lanes)(((lane_mask)values & inside) | ((lane_mask)ones & (values >= 1)));
 }
 
-static void load_row(const struct picture *picture, uint32_t y, float *restrict samples) {
+/* `levels` has the value of each 8-bit sample, which saves a division. */
+static void load_row(const struct picture *picture, uint32_t y, const float *levels,
+                     float *restrict samples) {
     const uint8_t *row = picture->pixels + y * picture_row_bytes(picture);
     size_t count = (size_t)picture->width * picture->channels;
 
     if (picture->sample_bytes == 1)
+#pragma GCC unroll 4
         for (size_t i = 0; i < count; i++)
-            samples[i] = (float)row[i] / UINT8_MAX;
+            samples[i] = levels[row[i]];
     else
         for (size_t i = 0; i < count; i++)
             samples[i] = (float)(row[2 * i] << 8 | row[2 * i + 1]) / UINT16_MAX;
 }
-
-/* All channels of a pixel go through one vector, so `source` needs LANES floats to spare. */
-#define LANES 4
-typedef float lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float))));
 
 static void filter_row(const struct filter *filter, const float *source, size_t channels,
                        uint32_t width, float *restrict target) {
@@ -87,10 +94,10 @@ static void filter_row(const struct filter *filter, const float *source, size_t 
         const float *pixels = source + filter->spans[x].first * channels;
         lanes sum = {0};
 
+#pragma GCC unroll 4
         for (uint32_t tap = 0; tap < filter->spans[x].count; tap++)
             sum += weights[tap] * *(const lanes *)(pixels + tap * channels);
-        for (size_t channel = 0; channel < channels; channel++)
-            target[x * channels + channel] = clip(sum[channel]);
+        *(lanes *)(target + x * channels) = clip(sum);
     }
 }
 
@@ -109,8 +116,7 @@ static void blend_rows(const struct filter *filter, uint32_t y, const float *row
             sum += weights[tap] * *(const lanes *)(rows + slot * pitch + start);
             slot = slot + 1 == filter->stride ? 0 : slot + 1;
         }
-        for (size_t lane = 0; lane < LANES && start + lane < count; lane++)
-            target[start + lane] = clip(sum[lane]);
+        *(lanes *)(target + start) = clip(sum);
     }
 }
 
@@ -124,18 +130,22 @@ int picture_resample(const struct picture *picture, struct box box, uint32_t wid
         return -1;
 
     size_t count = (size_t)width * picture->channels;
-    size_t pitch = roundup(count, LANES);
+    size_t pitch = roundup(count, LANES) + LANES;
     AUTO_FREE float *source =
         calloc((size_t)picture->width * picture->channels + LANES, sizeof(float));
     AUTO_FREE float *rows = calloc(down.stride * pitch, sizeof(float));
-    float *result = source && rows ? calloc(height * count, sizeof(float)) : NULL;
+    float *result = source && rows ? calloc(height * count + LANES, sizeof(float)) : NULL;
     if (!result)
         return fail_no_memory(err);
+
+    float levels[UINT8_MAX + 1];
+    for (size_t level = 0; level < COUNT_OF(levels); level++)
+        levels[level] = (float)level / UINT8_MAX;
 
     uint32_t next = down.spans[0].first;
     for (uint32_t y = 0; y < height; y++) {
         for (; next < down.spans[y].first + down.spans[y].count; next++) {
-            load_row(picture, next, source);
+            load_row(picture, next, levels, source);
             filter_row(&across, source, picture->channels, width,
                        rows + next % down.stride * pitch);
         }
