@@ -15,7 +15,6 @@ enum {
 
 struct queue {
     VkQueue handle;
-    pthread_mutex_t lock;
     atomic_uint pending; /* submissions whose fences are still held */
 };
 
@@ -32,6 +31,9 @@ struct gpu {
 
     uint32_t queue_family, queue_count;
     struct queue queues[QUEUES_MAX];
+    /* One for all queues: NVIDIA's Linux driver is known to hang when threads submit to different
+     * queues at once. */
+    pthread_mutex_t submitting;
 
     uint32_t timestamp_bits; /* 0: the queues have no clock */
     double ns_per_tick;

@@ -42,8 +42,7 @@ static void destroy(struct gpu *gpu, struct recyclable *object) {
 void fences_init(struct gpu *gpu) {
     gpu->fences =
         (struct recycler){.lock = PTHREAD_MUTEX_INITIALIZER, .grow = grow, .destroy = destroy};
-    for (int i = 0; i < QUEUES_MAX; i++)
-        gpu->queues[i].lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    gpu->submitting = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
 struct queue *queue_choose(struct gpu *gpu) {
@@ -63,7 +62,7 @@ static VkResult enqueue(struct submission *submission, struct queue *queue,
             return result;
         submission->done = false;
     }
-    LOCK_GUARD(&queue->lock);
+    LOCK_GUARD(&submission->gpu->submitting);
     return vkQueueSubmit(queue->handle, 1, info, submission->fence);
 }
 
