@@ -65,6 +65,7 @@ static inline bool is_stored(const struct compilation *c, const struct value *va
 }
 
 void form_groups(struct compilation *c);
+void mark_exact_values(struct compilation *c, const struct segment_request *request);
 void choose_types(struct compilation *c);
 void choose_layouts(struct compilation *c);
 void emit_dispatches(struct compilation *c);

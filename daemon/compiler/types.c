@@ -1,12 +1,11 @@
 /* Chooses the type that each value is stored in. Under fp16 an fp32 value is narrowed when it is an
  * activation, or when only the matrix units read it. Anything that may leave the range of a half,
  * or that ends up as a coordinate, a rank or a softmax score, stays wide. So does
- * everything that leads to a rounded number that decides a shape, products included. */
+ * what exactness.c has marked, products included. */
 #include <math.h>
 
 #include "compiler/compilation.h"
 #include "compiler/passes.h"
-#include "ops/core/trace.h"
 
 /* In rising order of what wins when they meet. */
 enum range {
@@ -18,7 +17,6 @@ enum range {
 struct usage {
     enum range range;
     bool must_be_wide;
-    bool decides;          /* it leads to the answer of a question */
     bool has_plain_reader; /* one that is not the matrix units */
 };
 
@@ -105,19 +103,15 @@ static void narrow(struct compilation *c) {
         usages[(*value)->index].range = range_of(usages, *value);
     ARRAY_FOREACH (output, &c->graph.outputs)
         usages[(*output)->index].has_plain_reader = true;
-    for (size_t i = c->graph.outputs.count - c->builder.trace->questions.count;
-         i < c->graph.outputs.count; i++)
-        usages[c->graph.outputs.items[i]->index].decides = true;
 
     for (size_t i = c->graph.values.count; i-- > 0;) {
         const struct value *value = c->graph.values.items[i];
         const struct usage *usage = &usages[i];
         if (value->folded)
             continue;
-        bool exact = c->placements[i].exact || (usage->decides && is_rounding(value));
+        bool exact = c->placements[i].exact;
         for (uint32_t j = 0; j < value->input_count; j++) {
             tell_input(usages, value, j);
-            usages[value->inputs[j]->index].decides |= usage->decides;
             placement_of(c, value->inputs[j])->exact |= exact;
         }
         if (value->dtype == DTYPE_F32 && !usage->must_be_wide && !exact &&

@@ -21,6 +21,8 @@ struct op {
     /* Bit mask of the inputs whose elements decide shapes. Those that are not known are fetched
      * from the GPU together, rather than one by one as known_data() meets them. */
     uint32_t deciding_inputs;
+    bool rounds; /* to whole numbers */
+    bool reads_sizes_only;
     /* Optional: what of this node cannot run, as far as its attributes tell, or NULL. */
     const char *(*unsupported)(const struct node *node);
     /* Optional: its limits, for the table in docs/operators.md. */
