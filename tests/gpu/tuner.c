@@ -7,7 +7,8 @@
 
 enum {
     ELEMENTS = 1024,
-    WASTED_GROUPS = 20000,
+    WASTED_NS = 50 * 1000 * 1000,
+    WASTED_GROUPS_MAX = 200000,
     KNOB_HABIT = 1
 };
 
@@ -21,6 +22,7 @@ enum habit {
 static struct kernel copy_kernel;
 static const enum habit *habits;
 static size_t habit_count;
+static uint32_t wasted_groups = 20000;
 
 static struct tuning_store *store;
 static struct tuner *tuner;
@@ -42,7 +44,7 @@ static int prepare(struct launch *launch, struct error *err) {
     if (elementwise_kernel.prepare(launch, err) < 0)
         return -1;
     if (habit != HABIT_SOUND)
-        launch->group_count = habit == HABIT_LAZY ? 1 : WASTED_GROUPS;
+        launch->group_count = habit == HABIT_LAZY ? 1 : wasted_groups;
     return 0;
 }
 
@@ -60,7 +62,7 @@ static void set_up(void) {
 }
 
 static void tear_down(void) {
-    tuner_free(tuner);
+    tuner_free(TAKE(tuner));
     tuning_store_free(store);
     expect_clean_close();
 }
@@ -111,7 +113,26 @@ static uint64_t searches(void) {
     return stats.searches;
 }
 
+/* The waste must stand out from a busy machine's noise, but the tuner leaves very slow dispatches
+ * alone, and drivers differ twentyfold in what an idle workgroup costs. */
+static void measure_out_the_waste(void) {
+    struct gpu_executable *executable;
+    uint64_t ns;
+
+    OFFER(HABIT_WASTEFUL);
+    AUTO(plan) *plan = copy_plan(ELEMENTS);
+    MUST(gpu_executable_new, test_gpu(), plan, NULL, GPU_COMPILE_MISSING, &executable);
+    MUST(tuner_time_plans, tuner, &executable, 1, &(struct tune_options){0}, &ns);
+    gpu_executable_free(executable);
+    ns /= plan->dispatches.count;
+    uint64_t groups = (uint64_t)wasted_groups * WASTED_NS / MAX(ns, 1);
+    wasted_groups = MIN(MAX(groups, ELEMENTS), WASTED_GROUPS_MAX);
+    tear_down();
+    set_up();
+}
+
 Test(tuner, picks_the_fastest_variant_that_is_right_and_keeps_nothing_else) {
+    measure_out_the_waste();
     OFFER(HABIT_WASTEFUL, HABIT_BROKEN, HABIT_LAZY, HABIT_SOUND);
     struct tune_progress outcome = search(EFFORT_WIDE);
     struct gpu_stats stats = stats_of(test_gpu());
