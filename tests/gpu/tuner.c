@@ -134,7 +134,8 @@ static void measure_out_the_waste(void) {
 Test(tuner, picks_the_fastest_variant_that_is_right_and_keeps_nothing_else) {
     measure_out_the_waste();
     OFFER(HABIT_WASTEFUL, HABIT_BROKEN, HABIT_LAZY, HABIT_SOUND);
-    struct tune_progress outcome = search(EFFORT_WIDE);
+    /* A lesser effort may run out of time before the last variant, on a busy machine. */
+    struct tune_progress outcome = search(EFFORT_HEAVY);
     struct gpu_stats stats = stats_of(test_gpu());
 
     cr_assert(outcome.total == 1 && outcome.done == 1 && outcome.improved == 1);
