@@ -15,6 +15,7 @@ struct engine {
     struct registry *registry;
     struct plan_cache *plans;
     struct queue *queue;
+    struct resident *residents;
 
     /* How the tuner knows when the GPU is idle. */
     struct {
