@@ -29,10 +29,19 @@ AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as er
 AS_IF([test "$enable_werror" = yes], [WERROR_CFLAGS=-Werror])
 AC_SUBST([WERROR_CFLAGS])
 
-AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
-AS_IF([test "$enable_sanitizers" = yes],
-      [SANITIZER_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_ARG_ENABLE([sanitizers],
+              [AS_HELP_STRING([--enable-sanitizers@<:@=thread|fuzzer@:>@],
+                              [build with ASan and UBSan; with TSan instead; or for libFuzzer too])])
+AS_CASE([${enable_sanitizers:-no}],
+        [no], [sanitizers=],
+        [yes], [sanitizers=address,undefined],
+        [thread], [sanitizers=thread],
+        [fuzzer], [sanitizers=address,undefined,fuzzer-no-link],
+        [AC_MSG_ERROR([--enable-sanitizers takes no value, thread or fuzzer])])
+AS_IF([test -n "$sanitizers"],
+      [SANITIZER_FLAGS="-fsanitize=$sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZER_FLAGS])
+AM_CONDITIONAL([LIBFUZZER], [test "$enable_sanitizers" = fuzzer])
 
 AC_CONFIG_FILES([Makefile client/lib/vkinfer.pc])
 AC_OUTPUT
