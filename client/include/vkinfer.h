@@ -31,6 +31,7 @@ extern "C" {
 typedef struct vki_client vki_client;
 typedef struct vki_model vki_model;
 typedef struct vki_buffer vki_buffer;
+typedef struct vki_image vki_image;
 typedef struct vki_job vki_job;
 typedef struct vki_event vki_event;
 typedef struct vki_report vki_report;
@@ -184,22 +185,149 @@ const vki_report *vki_model_info(const vki_model *model);
 /* Buffers: memory that jobs read and write with no copy through the socket */
 
 typedef enum vki_buffer_kind {
-    VKI_BUFFER_HOST = 0, /* shared with the daemon, and mapped for as long as it lives */
+    VKI_BUFFER_HOST = 0,   /* a memfd that the daemon maps too, and the GPU reads over the bus */
+    VKI_BUFFER_SHARED = 1, /* in the GPU's fastest memory, and reached under a lock */
+    VKI_BUFFER_DEVICE = 2, /* never mapped */
 } vki_buffer_kind;
 
 typedef struct vki_buffer_options {
     size_t size;
     vki_buffer_kind kind;
-    uint32_t reserved; /* zero */
+    uint32_t exportable; /* nonzero: a device buffer for vki_buffer_export() */
 } vki_buffer_options;
 
 /* Blocks. The buffer starts as zeros. Making one costs more than a small job: keep and reuse it. */
 vki_status vki_buffer_new(vki_client *client, uint64_t bytes, const vki_buffer_options *options,
                           vki_buffer **ret, vki_error *error);
+/* Blocks. A host buffer over the first `bytes` of a memfd that is sealed with F_SEAL_SHRINK and
+ * open for writing. `fd` stays the caller's. */
+vki_status vki_buffer_adopt(vki_client *client, int fd, uint64_t bytes, vki_buffer **ret,
+                            vki_error *error);
+/* What was submitted keeps the memory until it ends. */
 void vki_buffer_free(vki_buffer *buffer);
 uint64_t vki_buffer_size(const vki_buffer *buffer);
-/* A host buffer's memory, aligned to a page. Leave alone the parts that a running job uses. */
+vki_buffer_kind vki_buffer_kind_of(const vki_buffer *buffer);
+/* A host buffer's memory, aligned to a page; NULL for the other kinds. Without a lock, leave alone
+ * the parts that submitted work uses. */
 void *vki_buffer_data(const vki_buffer *buffer);
+
+typedef enum vki_access {
+    VKI_READ = 1,
+    VKI_WRITE = 2, /* alone, it fetches nothing: what is not written becomes undefined */
+    VKI_READ_WRITE = 3,
+} vki_access;
+
+/* Waits for the submitted work that writes the buffer and, unless `access` is VKI_READ, for the
+ * work that reads it. Locks nest by count, and give the same pointer. Until the last unlock, new
+ * work that the lock would have waited for fails with VKI_ERROR_BUSY. Not for device buffers. */
+vki_status vki_buffer_lock(vki_buffer *buffer, vki_access access, void **ret, vki_error *error);
+/* Blocks while what was written moves to the GPU. */
+vki_status vki_buffer_unlock(vki_buffer *buffer, vki_error *error);
+
+/* Images: rows of pixels in a buffer of any kind */
+
+typedef enum vki_format {
+    VKI_FORMAT_R8 = 1, /* the 8-bit formats are normalised: 255 stands for 1 */
+    VKI_FORMAT_RGB8 = 2,
+    VKI_FORMAT_BGR8 = 3,
+    VKI_FORMAT_RGBA8 = 4,
+    VKI_FORMAT_RGBA16F = 5,
+    VKI_FORMAT_RGBA32F = 6,
+    VKI_FORMAT_NV12 = 7, /* Y, then pairs of U and V at half the width and height, rounded up */
+} vki_format;
+
+#define VKI_PLANES_MAX 4
+
+/* Offsets and pitches are in bytes, and multiples of the size of a channel. A pitch of 0 means rows
+ * with no padding. An offset of 0 puts a later plane after the last pitch of the one before it. */
+typedef struct vki_image_layout {
+    vki_format format;
+    uint32_t width, height;
+    uint32_t plane_count; /* filled in by the library */
+    struct {
+        uint64_t offset, pitch;
+    } planes[VKI_PLANES_MAX];
+} vki_image_layout;
+
+/* Blocks. An image of zeros, in a buffer of its own. */
+vki_status vki_image_new(vki_client *client, const vki_image_layout *layout,
+                         const vki_buffer_options *options, vki_image **ret, vki_error *error);
+/* An image in a buffer, which it keeps alive. This is cheap: the daemon is not asked. */
+vki_status vki_image_wrap(vki_buffer *buffer, const vki_image_layout *layout, vki_image **ret,
+                          vki_error *error);
+void vki_image_free(vki_image *image);
+/* Both are valid as long as the image. The layout has every offset and pitch filled in. */
+const vki_image_layout *vki_image_layout_of(const vki_image *image);
+vki_buffer *vki_image_buffer(const vki_image *image);
+/* Locks the image's whole buffer, and gives the first row of each plane. Bytes that the buffer of a
+ * wrapped image holds beside it are kept, even under VKI_WRITE. */
+vki_status vki_image_lock(vki_image *image, vki_access access, void *ret[VKI_PLANES_MAX],
+                          vki_error *error);
+vki_status vki_image_unlock(vki_image *image, vki_error *error);
+
+/* Fills and copies
+ *
+ * Jobs, fills and copies of one client that touch the same bytes, at least one of them to write,
+ * take effect in the order they were submitted. All others may overlap. Order alone passes on no
+ * failure: work that is named in `after` must also succeed, or the later work fails with its code.
+ */
+
+/* `bytes` at `offset` of a buffer. Or, with only `image` set, its pixels: row after row and plane
+ * after plane, without padding. */
+typedef struct vki_region {
+    vki_buffer *buffer;
+    uint64_t offset, bytes;
+    vki_image *image;
+} vki_region;
+
+typedef struct vki_transfer_options {
+    size_t size;
+    vki_event *const *after; /* up to 64, of the same client */
+    size_t after_count;
+} vki_transfer_options;
+
+/* These start the work and give its event, which the caller frees. With a NULL `ret` they block
+ * until it has ended. */
+
+/* Repeats 1 to 256 bytes. For an image they are one byte or one pixel: in NV12, Y, U and V. */
+vki_status vki_fill(const vki_region *target, const void *pattern, size_t pattern_bytes,
+                    const vki_transfer_options *options, vki_event **ret, vki_error *error);
+/* The two have as many bytes, and do not overlap. Two images have the same format and size. */
+vki_status vki_copy(const vki_region *target, const vki_region *source,
+                    const vki_transfer_options *options, vki_event **ret, vki_error *error);
+/* `bytes` is the region's size. `data` is copied before the call returns. */
+vki_status vki_write(const vki_region *target, const void *data, size_t bytes,
+                     const vki_transfer_options *options, vki_event **ret, vki_error *error);
+/* `data` must stay valid until the event has ended or is freed. */
+vki_status vki_read(const vki_region *source, void *data, size_t bytes,
+                    const vki_transfer_options *options, vki_event **ret, vki_error *error);
+
+/* Sharing with other GPU code
+ *
+ * Each job, fill and copy acquires such memory from VK_QUEUE_FAMILY_EXTERNAL and releases it before
+ * its event ends. Finish your own work on it before you submit, and resume after the event. */
+
+/* Device memory behind an opaque descriptor of VK_KHR_external_memory_fd, with a buffer at 0. */
+typedef struct vki_external_memory {
+    size_t size; /* set by the caller, as in options */
+    uint64_t bytes, allocation_bytes;
+    uint8_t device_uuid[16], driver_uuid[16]; /* as in VkPhysicalDeviceIDProperties */
+    int fd;
+    uint32_t memory_type;
+    uint32_t dedicated; /* nonzero: a dedicated allocation, for a VkBuffer of `bytes` and `usage` */
+    uint32_t usage;     /* VkBufferUsageFlags */
+} vki_external_memory;
+
+/* These block. The caller closes the descriptor of an export, or hands it to a driver; that of an
+ * import stays the caller's. */
+vki_status vki_buffer_export(vki_buffer *buffer, vki_external_memory *ret, vki_error *error);
+vki_status vki_buffer_import(vki_client *client, const vki_external_memory *memory,
+                             vki_buffer **ret, vki_error *error);
+/* A video decoder's surface, as a read-only image in device memory. `fds` has a dma-buf for each
+ * plane and stays the caller's; the layout gives every offset and pitch within them. Import each
+ * surface of a decoder's pool once: work on the image reads what the surface holds at that time. */
+vki_status vki_image_import(vki_client *client, const vki_image_layout *layout, const int *fds,
+                            uint64_t drm_modifier, vki_image **ret, vki_error *error);
 
 /* Jobs */
 
@@ -231,6 +359,9 @@ vki_status vki_job_set_output(vki_job *job, size_t index, vki_buffer *buffer, ui
                               uint64_t capacity, vki_error *error);
 /* At first every output is wanted. */
 vki_status vki_job_want_output(vki_job *job, size_t index, bool wanted, vki_error *error);
+/* Has the next run, and only that one, wait for up to 64 events, and fail if one of them does. The
+ * events may be freed at once. */
+vki_status vki_job_after(vki_job *job, vki_event *const *events, size_t count, vki_error *error);
 
 /* Blocks while the daemon compiles for the inputs' shapes, so that the first run is a warm one.
  * Then vki_job_output() gives types and shapes, unless they depend on the inputs' elements. An

@@ -34,7 +34,7 @@ vki_status vki_buffer_new(vki_client *client, uint64_t bytes, const vki_buffer_o
     vki_buffer_options known = {0};
 
     TRY(vki_options_read(&known, sizeof known, options, error));
-    if (known.kind != VKI_BUFFER_HOST || known.reserved != 0)
+    if (known.kind != VKI_BUFFER_HOST || known.exportable != 0)
         return fail(error, VKI_ERROR_UNSUPPORTED,
                     "a buffer kind or option is unknown to libvkinfer");
     if (bytes > PTRDIFF_MAX)

@@ -28,6 +28,21 @@ struct vki_buffer {
     size_t mapped_bytes;
 };
 
+struct vki_image {
+    atomic_uint references;
+    vki_buffer *buffer;
+    vki_image_layout layout;
+    uint64_t packed_bytes;
+    bool owns_buffer;
+};
+
+/* An image in the form in which it is sent. It points into itself, so it must not move. */
+struct wire_image {
+    Vkip__Image message;
+    Vkip__Plane planes[VKI_PLANES_MAX];
+    Vkip__Plane *pointers[VKI_PLANES_MAX];
+};
+
 struct vki_event {
     struct request request;
     vki_client *client;
@@ -85,6 +100,8 @@ struct vki_job {
 /* Makes `*buffer`, which may be NULL, hold at least `bytes`. Its contents are not kept. */
 vki_status vki_buffer_reserve(vki_client *client, vki_buffer **buffer, uint64_t bytes,
                               vki_error *error);
+/* Just before each request: the buffer's handle changes when the client reconnects. */
+void vki_image_describe(const vki_image *image, struct wire_image *wire);
 vki_status vki_stash_copy(struct stash *stash, const void *data, size_t bytes, vki_error *error);
 /* False if the type or shape is not one that a tensor can have. */
 bool vki_tensor_bytes(vki_dtype dtype, size_t rank, const int64_t *shape, uint64_t *ret);

@@ -1,4 +1,4 @@
-/* The engine owns the GPU, the loaded models, their plans and the jobs. With load.h, host_buffer.h,
+/* The engine owns the GPU, the loaded models, their plans and the jobs. With load.h, buffer.h,
  * job.h and inspect.h this is what the server sees of it.
  *
  * It is driven by an event loop, which must call engine_step() on every turn. Functions are for

@@ -67,9 +67,9 @@ void job_free(struct job *job) {
     if (!job)
         return;
     for (size_t i = 0; i < job->input_count; i++)
-        host_buffer_free(job->input_buffers[i]);
+        buffer_free(job->input_buffers[i]);
     for (size_t i = 0; i < job->output_count; i++)
-        host_buffer_free(job->outputs[i].spec.buffer);
+        buffer_free(job->outputs[i].spec.buffer);
     results_discard(job);
     cached_plan_free(job->plan);
     model_handle_free(job->handle);
@@ -178,7 +178,7 @@ static int attach_elements(struct job *job, size_t place, const struct input_spe
                              "%" PRIu64 " bytes at offset %" PRIu64
                              " do not fit in a buffer of %" PRIu64,
                              bytes, spec->offset, spec->buffer->bytes);
-        job->input_buffers[place] = host_buffer_ref(spec->buffer);
+        job->input_buffers[place] = buffer_ref(spec->buffer);
         job->input_tensors[place] = (struct gpu_tensor){spec->buffer->memory, spec->offset};
         return 0;
     }
@@ -261,7 +261,7 @@ int job_add_output(struct job *job, const struct output_spec *spec, struct error
     *output = (struct job_output){.spec = *spec, .index = index};
     output->spec.name = name;
     if (spec->buffer) {
-        host_buffer_ref(spec->buffer);
+        buffer_ref(spec->buffer);
         output->spec.capacity = MIN(spec->capacity, spec->buffer->bytes - spec->offset);
     }
     return 0;

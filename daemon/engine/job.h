@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/host_buffer.h"
+#include "engine/buffer.h"
 #include "engine/load.h"
 #include "engine/plan_key.h"
 #include "gpu/executable.h"
@@ -18,7 +18,7 @@ struct input_spec {
     size_t rank;
     const int64_t *dims;
 
-    struct host_buffer *buffer;
+    struct buffer *buffer;
     uint64_t offset;
     bool has_data; /* with no buffer */
     const void *data;
@@ -26,8 +26,8 @@ struct input_spec {
 };
 
 struct output_spec {
-    const char *name;           /* NULL: the model's output at the same position */
-    struct host_buffer *buffer; /* NULL: the job provides the memory */
+    const char *name;      /* NULL: the model's output at the same position */
+    struct buffer *buffer; /* NULL: the job provides the memory */
     uint64_t offset;
     uint64_t capacity; /* UINT64_MAX: to the buffer's end */
     bool may_spill;    /* if it does not fit, the job provides the memory */
@@ -73,7 +73,7 @@ struct job {
     size_t input_count, inputs_added;
     struct handover *inputs;
     struct gpu_tensor *input_tensors;
-    struct host_buffer **input_buffers;
+    struct buffer **input_buffers;
     uint8_t *spare_data;
 
     size_t output_count;

@@ -178,8 +178,8 @@ struct footprint {
     uint64_t copied_bytes;
 };
 
-static void add_tensor(struct footprint *footprint, const struct host_buffer *buffer,
-                       uint64_t offset, const struct port *port) {
+static void add_tensor(struct footprint *footprint, const struct buffer *buffer, uint64_t offset,
+                       const struct port *port) {
     footprint->binding = (footprint->binding + (uintptr_t)buffer) * 31 + offset;
     if (!buffer || gpu_buffer_is_staged(buffer->memory))
         footprint->copied_bytes += plan_port_bytes(port);

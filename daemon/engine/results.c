@@ -13,8 +13,8 @@ enum {
     INLINE_ALIGNMENT = 8,
 };
 
-static bool overlap(const struct job_output *output, const struct host_buffer *buffer,
-                    uint64_t offset, uint64_t bytes) {
+static bool overlap(const struct job_output *output, const struct buffer *buffer, uint64_t offset,
+                    uint64_t bytes) {
     return buffer == output->spec.buffer && bytes > 0 && output->bytes > 0 &&
            offset < output->offset + output->bytes && output->offset < offset + bytes;
 }

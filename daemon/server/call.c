@@ -31,7 +31,7 @@ void call_free(struct call *call) {
         return;
     cached_plan_free(call->plan);
     job_free(call->job);
-    host_buffer_free(call->buffer);
+    buffer_free(call->buffer);
     load_free(call->load);
     model_handle_free(call->model);
     close_fds(call);

@@ -38,7 +38,7 @@ struct call {
     /* Whichever of these the steps leave set are freed after the reply, which may point to them. */
     struct model_handle *model;
     struct load *load;
-    struct host_buffer *buffer;
+    struct buffer *buffer;
     struct job *job;
     struct cached_plan *plan;
 };

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/hash.h"
-#include "engine/host_buffer.h"
+#include "engine/buffer.h"
 #include "engine/load.h"
 
 /* Each holds a parsed model and open files. */
@@ -28,7 +28,7 @@ static void free_object(enum handle_kind kind, void *object) {
     else if (kind == HANDLE_LOAD)
         load_free(object);
     else
-        host_buffer_free(object);
+        buffer_free(object);
 }
 
 static int insert(struct handles *handles, const struct handle *entry, struct error *err) {

@@ -7,7 +7,7 @@
 enum handle_kind {
     HANDLE_MODEL,  /* struct model_handle */
     HANDLE_LOAD,   /* struct load, waiting for external data */
-    HANDLE_BUFFER, /* struct host_buffer */
+    HANDLE_BUFFER, /* struct buffer */
 };
 
 /* A zeroed one is empty, and needs its `limit` set. */

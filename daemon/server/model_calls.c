@@ -170,17 +170,16 @@ static int begin_register(struct call *call, struct error *err) {
     const Vkip__RegisterBuffer *request = call->request->register_buffer;
 
     if (request->kind != VKIP__BUFFER_KIND__HOST)
-        return error_set(err, ERROR_UNSUPPORTED, "there is no kind of buffer %d", request->kind);
+        return error_set(err, ERROR_UNSUPPORTED, "there is no kind of buffer %u", request->kind);
     if (call_expect_fds(call, 1, err) < 0)
         return -1;
-    return host_buffer_new(call->engine, &call->connection->client, request->bytes, &call->buffer,
-                           err);
+    return buffer_new(call->engine, &call->connection->client, request->bytes, &call->buffer, err);
 }
 
 static int work_register(struct call *call, struct error *err) {
     if (!call_answer(call, VKIP__REPLY__BODY_REGISTER_BUFFER))
         return error_no_memory(err);
-    return host_buffer_map(call->buffer, call->fds[0], err);
+    return buffer_map(call->buffer, call->fds[0], err);
 }
 
 static int end_register(struct call *call, struct error *err) {

@@ -114,7 +114,9 @@ static int route(struct connection *connection, struct arrival *arrival, struct 
         return run_start(connection, request, arrival->bytes, err);
     if (body == VKIP__REQUEST__BODY_RELEASE)
         return release(connection, request, err);
-    return hello(connection, request, err);
+    if (body == VKIP__REQUEST__BODY_HELLO)
+        return hello(connection, request, err);
+    return error_set(err, ERROR_UNSUPPORTED, "%s does not know this kind of request", SOFTWARE);
 }
 
 static int accept_request(struct connection *connection, struct arrival *arrival,

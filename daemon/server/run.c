@@ -5,7 +5,7 @@ enum {
 };
 
 static int find_buffer(struct connection *connection, bool is_named, uint64_t number,
-                       struct host_buffer **ret, struct error *err) {
+                       struct buffer **ret, struct error *err) {
     *ret = is_named ? handles_find(&connection->handles, number, HANDLE_BUFFER, err) : NULL;
     return is_named && !*ret ? -1 : 0;
 }

@@ -1,4 +1,4 @@
-#include "engine/host_buffer.h"
+#include "engine/buffer.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -14,8 +14,8 @@ struct mapping {
     size_t bytes;
 };
 
-int host_buffer_new(struct engine *engine, struct client *client, uint64_t bytes,
-                    struct host_buffer **ret, struct error *err) {
+int buffer_new(struct engine *engine, struct client *client, uint64_t bytes, struct buffer **ret,
+               struct error *err) {
     uint64_t limit = engine->config.buffer_bytes;
 
     if (bytes == 0)
@@ -26,10 +26,10 @@ int host_buffer_new(struct engine *engine, struct client *client, uint64_t bytes
                          " registered, is past a connection's limit of %" PRIu64 " (buffer_bytes)",
                          bytes, client->buffer_bytes, limit);
 
-    struct host_buffer *buffer = malloc(sizeof *buffer);
+    struct buffer *buffer = malloc(sizeof *buffer);
     if (!buffer)
         return error_no_memory(err);
-    *buffer = (struct host_buffer){engine, client, bytes, .references = 1};
+    *buffer = (struct buffer){engine, client, bytes, .references = 1};
     client->buffer_bytes += bytes;
     *ret = buffer;
     return 0;
@@ -63,7 +63,7 @@ static void unmap(void *context) {
     free(mapping);
 }
 
-int host_buffer_map(struct host_buffer *buffer, int fd, struct error *err) {
+int buffer_map(struct buffer *buffer, int fd, struct error *err) {
     if (check_memfd(fd, buffer->bytes, err) < 0)
         return -1;
 
@@ -86,19 +86,19 @@ int host_buffer_map(struct host_buffer *buffer, int fd, struct error *err) {
     return 0;
 }
 
-struct host_buffer *host_buffer_ref(struct host_buffer *buffer) {
+struct buffer *buffer_ref(struct buffer *buffer) {
     buffer->references++;
     return buffer;
 }
 
 static void dispose(struct task *task) {
-    struct host_buffer *buffer = CONTAINER_OF(task, struct host_buffer, disposal);
+    struct buffer *buffer = CONTAINER_OF(task, struct buffer, disposal);
 
     gpu_buffer_free(buffer->memory);
     free(buffer);
 }
 
-void host_buffer_free(struct host_buffer *buffer) {
+void buffer_free(struct buffer *buffer) {
     if (!buffer || --buffer->references > 0)
         return;
     buffer->client->buffer_bytes -= buffer->bytes;

@@ -5,7 +5,7 @@
 #include "engine/engine.h"
 #include "gpu/buffer.h"
 
-struct host_buffer {
+struct buffer {
     struct engine *engine;
     struct client *client;
     uint64_t bytes;
@@ -16,10 +16,10 @@ struct host_buffer {
 };
 
 /* Counts `bytes` against the client's quota: touching a sparse memfd allocates it. */
-int host_buffer_new(struct engine *engine, struct client *client, uint64_t bytes,
-                    struct host_buffer **ret, struct error *err);
+int buffer_new(struct engine *engine, struct client *client, uint64_t bytes, struct buffer **ret,
+               struct error *err);
 /* Worker. Once, before any job. `fd` is borrowed. */
-int host_buffer_map(struct host_buffer *buffer, int fd, struct error *err);
+int buffer_map(struct buffer *buffer, int fd, struct error *err);
 
-struct host_buffer *host_buffer_ref(struct host_buffer *buffer);
-void host_buffer_free(struct host_buffer *buffer);
+struct buffer *buffer_ref(struct buffer *buffer);
+void buffer_free(struct buffer *buffer);
