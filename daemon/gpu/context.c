@@ -50,6 +50,7 @@ static int open_context(struct gpu *gpu, const struct gpu_config *config, struct
     command_pools_init(gpu);
     fences_init(gpu);
     timers_init(gpu);
+    sampler_pool_init(gpu);
     if (descriptor_pools_init(gpu, err) < 0 || memory_pools_new(gpu, &gpu->memory, err) < 0 ||
         pipeline_registry_new(gpu, &gpu->pipelines, err) < 0)
         return -1;
@@ -95,6 +96,7 @@ void gpu_unref(struct gpu *gpu) {
         recycler_drain(&gpu->fences, gpu);
         recycler_drain(&gpu->timers, gpu);
         descriptor_pools_destroy(gpu);
+        sampler_pool_destroy(gpu);
         memory_pools_free(gpu->memory);
         vkDestroyDevice(gpu->device, NULL);
     }
@@ -171,6 +173,7 @@ const char *gpu_pool_name(enum gpu_pool pool) {
         [GPU_POOL_COMMANDS] = "commands",
         [GPU_POOL_FENCES] = "fences",
         [GPU_POOL_QUERIES] = "queries",
+        [GPU_POOL_SAMPLERS] = "samplers",
         [GPU_POOL_DEVICE_MEMORY] = "device_memory",
         [GPU_POOL_PARAMETER_MEMORY] = "parameter_memory",
         [GPU_POOL_UPLOAD_MEMORY] = "upload_memory",
@@ -187,6 +190,7 @@ void gpu_stats(struct gpu *gpu, struct gpu_stats *ret) {
         .pools[GPU_POOL_COMMANDS] = recycler_stats(&gpu->command_pools),
         .pools[GPU_POOL_FENCES] = recycler_stats(&gpu->fences),
         .pools[GPU_POOL_QUERIES] = recycler_stats(&gpu->timers),
+        .pools[GPU_POOL_SAMPLERS] = sampler_pool_stats(gpu),
         .pipeline_cache_loaded_bytes = pipeline_cache_loaded_bytes(gpu->pipeline_cache),
         .submissions = gpu->submissions,
         .recordings = gpu->recordings,

@@ -8,6 +8,8 @@
 #include "gpu/buffer.h"
 #include "gpu/loader.h"
 #include "gpu/recycler.h"
+#include "gpu/sampler_pool.h"
+#include "shaders/include/abi.h"
 
 enum {
     QUEUES_MAX = 8
@@ -37,18 +39,20 @@ struct gpu {
 
     uint32_t timestamp_bits; /* 0: the queues have no clock */
     double ns_per_tick;
-    uint64_t storage_alignment, import_alignment;
+    uint64_t storage_alignment, import_alignment, image_granularity;
+    uint32_t filter_bits; /* of the weights of a linear sampler */
     bool pins_subgroups, hides_parameters, has_memory_budget;
     /* NULL where the device lacks them. */
     PFN_vkGetMemoryHostPointerPropertiesEXT get_host_pointer_properties;
     PFN_vkResetQueryPoolEXT reset_queries;
 
     /* Every pipeline has the same layout. */
-    VkDescriptorSetLayout set_layout;
+    VkDescriptorSetLayout set_layouts[SETS];
     VkPipelineLayout pipeline_layout;
     VkDescriptorUpdateTemplate set_template;
 
     struct recycler descriptor_pools, command_pools, fences, timers;
+    struct sampler_pool samplers;
     struct memory_pools *memory;
     struct pipeline_cache *pipeline_cache;
     struct pipeline_registry *pipelines;

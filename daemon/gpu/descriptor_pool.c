@@ -11,6 +11,8 @@ static int grow(struct gpu *gpu, struct error *err) {
     static const VkDescriptorPoolSize sizes[] = {
         {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, SETS_PER_POOL * SLOTS},
         {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, SETS_PER_POOL},
+        {VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, SETS_PER_POOL},
+        {VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, SETS_PER_POOL},
     };
     VkDescriptorPoolCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
@@ -36,29 +38,42 @@ static void destroy(struct gpu *gpu, struct recyclable *object) {
     free(pool);
 }
 
-static VkDescriptorType binding_type(uint32_t binding) {
+VkDescriptorType descriptor_type(uint32_t set, uint32_t binding) {
+    if (set == SET_OF_TEXTURE)
+        return binding == TEXTURE_SAMPLED ? VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER
+                                          : VK_DESCRIPTOR_TYPE_STORAGE_IMAGE;
     return binding < SLOTS ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER;
 }
 
-static int create_layouts(struct gpu *gpu, struct error *err) {
+static int create_set_layout(struct gpu *gpu, uint32_t set, struct error *err) {
     VkDescriptorSetLayoutBinding bindings[SLOTS + 1];
-    VkDescriptorSetLayoutCreateInfo set = {
+    VkDescriptorSetLayoutCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
-        .bindingCount = COUNT_OF(bindings),
+        .bindingCount = set == SET_OF_TEXTURE ? TEXTURE_BINDINGS : COUNT_OF(bindings),
         .pBindings = bindings,
     };
+
+    for (uint32_t i = 0; i < info.bindingCount; i++)
+        bindings[i] = (VkDescriptorSetLayoutBinding){i, descriptor_type(set, i), 1,
+                                                     VK_SHADER_STAGE_COMPUTE_BIT};
+    return VK_CHECK(gpu,
+                    vkCreateDescriptorSetLayout(gpu->device, &info, NULL, &gpu->set_layouts[set]),
+                    "create a descriptor layout", err);
+}
+
+static int create_layouts(struct gpu *gpu, struct error *err) {
+    VkPushConstantRange push_constants = {VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSH_CONSTANT_BYTES};
     VkPipelineLayoutCreateInfo pipeline = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
-        .setLayoutCount = 1,
-        .pSetLayouts = &gpu->set_layout,
+        .setLayoutCount = SETS,
+        .pSetLayouts = gpu->set_layouts,
+        .pushConstantRangeCount = 1,
+        .pPushConstantRanges = &push_constants,
     };
 
-    for (uint32_t i = 0; i < COUNT_OF(bindings); i++)
-        bindings[i] =
-            (VkDescriptorSetLayoutBinding){i, binding_type(i), 1, VK_SHADER_STAGE_COMPUTE_BIT};
-    if (VK_CHECK(gpu, vkCreateDescriptorSetLayout(gpu->device, &set, NULL, &gpu->set_layout),
-                 "create the descriptor layout", err) < 0)
-        return -1;
+    for (uint32_t set = 0; set < SETS; set++)
+        if (create_set_layout(gpu, set, err) < 0)
+            return -1;
     return VK_CHECK(gpu,
                     vkCreatePipelineLayout(gpu->device, &pipeline, NULL, &gpu->pipeline_layout),
                     "create the pipeline layout", err);
@@ -72,14 +87,14 @@ static int create_template(struct gpu *gpu, struct error *err) {
         .descriptorUpdateEntryCount = COUNT_OF(entries),
         .pDescriptorUpdateEntries = entries,
         .templateType = VK_DESCRIPTOR_UPDATE_TEMPLATE_TYPE_DESCRIPTOR_SET,
-        .descriptorSetLayout = gpu->set_layout,
+        .descriptorSetLayout = gpu->set_layouts[SET_OF_BUFFERS],
     };
 
     for (uint32_t i = 0; i < COUNT_OF(entries); i++)
         entries[i] = (VkDescriptorUpdateTemplateEntry){
             .dstBinding = i,
             .descriptorCount = 1,
-            .descriptorType = binding_type(i),
+            .descriptorType = descriptor_type(SET_OF_BUFFERS, i),
             .offset = i * sizeof(VkDescriptorBufferInfo),
             .stride = sizeof(VkDescriptorBufferInfo),
         };
@@ -101,7 +116,8 @@ void descriptor_pools_destroy(struct gpu *gpu) {
     if (gpu->set_template)
         vkDestroyDescriptorUpdateTemplate(gpu->device, gpu->set_template, NULL);
     vkDestroyPipelineLayout(gpu->device, gpu->pipeline_layout, NULL);
-    vkDestroyDescriptorSetLayout(gpu->device, gpu->set_layout, NULL);
+    for (uint32_t set = 0; set < SETS; set++)
+        vkDestroyDescriptorSetLayout(gpu->device, gpu->set_layouts[set], NULL);
 }
 
 static int fill_batch(struct descriptor_pile *pile, struct gpu *gpu, struct error *err) {
@@ -122,7 +138,7 @@ static int fill_batch(struct descriptor_pile *pile, struct gpu *gpu, struct erro
         .pSetLayouts = layouts,
     };
     for (int i = 0; i < SETS_PER_BATCH; i++)
-        layouts[i] = gpu->set_layout;
+        layouts[i] = gpu->set_layouts[pile->set];
     if (VK_CHECK(gpu, vkAllocateDescriptorSets(gpu->device, &info, pile->batch),
                  "allocate descriptor sets", err) < 0)
         return -1;
@@ -148,5 +164,5 @@ void descriptor_pile_release(struct descriptor_pile *pile, struct gpu *gpu) {
         vkResetDescriptorPool(gpu->device, pool->handle, 0);
         recycler_return(&gpu->descriptor_pools, link);
     }
-    *pile = (struct descriptor_pile){0};
+    *pile = (struct descriptor_pile){pile->set};
 }

@@ -78,6 +78,7 @@ static void set_limits(struct caps *caps, const struct physical *physical) {
     caps->max_shared_bytes = limits->maxComputeSharedMemorySize;
     caps->max_buffer_bytes = physical->maintenance.maxMemoryAllocationSize;
     caps->max_buffer_range = MIN(limits->maxStorageBufferRange, caps->max_buffer_bytes);
+    caps->max_texture_side = limits->maxImageDimension2D;
     caps->max_loop_turns = is_old_lavapipe(physical) ? LAVAPIPE_LOOP_TURNS : UINT32_MAX;
 }
 
@@ -256,6 +257,8 @@ int device_create(struct gpu *gpu, const struct physical *physical, struct error
     gpu->ns_per_tick = limits->timestampPeriod;
     gpu->storage_alignment = MAX(limits->minStorageBufferOffsetAlignment, VECTOR_BYTES);
     gpu->import_alignment = physical->host_memory.minImportedHostPointerAlignment;
+    gpu->image_granularity = limits->bufferImageGranularity;
+    gpu->filter_bits = limits->subTexelPrecisionBits;
     gpu->hides_parameters = is_old_lavapipe(physical);
 
     features_init(&offered, physical->has);

@@ -104,7 +104,8 @@ enum gpu_pool {
     GPU_POOL_DESCRIPTORS, /* counts descriptor pools */
     GPU_POOL_COMMANDS,    /* command pools */
     GPU_POOL_FENCES,
-    GPU_POOL_QUERIES,       /* pairs of timestamps */
+    GPU_POOL_QUERIES, /* pairs of timestamps */
+    GPU_POOL_SAMPLERS,
     GPU_POOL_DEVICE_MEMORY, /* this and the next three count blocks */
     GPU_POOL_PARAMETER_MEMORY,
     GPU_POOL_UPLOAD_MEMORY,

@@ -78,6 +78,10 @@ int memory_type_for(const struct memory_pools *pools, enum gpu_memory kind,
     return best;
 }
 
+uint32_t memory_pool_type(const struct memory_pools *pools, enum gpu_memory kind) {
+    return pools->pools[kind].type;
+}
+
 static int probe_buffers(struct gpu *gpu, VkMemoryRequirements *ret, struct error *err) {
     VkBufferCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,

@@ -29,6 +29,9 @@ void memory_release(struct memory_pools *pools, const struct allocation *allocat
 /* The best of the allowed memory types for that kind of buffer, or -1. */
 int memory_type_for(const struct memory_pools *pools, enum gpu_memory kind, uint32_t allowed_types);
 
+/* The one that the pool's blocks have. */
+uint32_t memory_pool_type(const struct memory_pools *pools, enum gpu_memory kind);
+
 /* Gives the empty blocks back to the driver. */
 void memory_pools_trim(struct memory_pools *pools);
 void memory_pools_stats(struct memory_pools *pools, struct gpu_stats *stats);

@@ -40,6 +40,7 @@ struct caps {
     uint32_t max_shared_bytes;
     uint64_t max_buffer_range; /* of one storage descriptor */
     uint64_t max_buffer_bytes; /* of one buffer and its allocation */
+    uint32_t max_texture_side;
     /* Turns of all loops of one invocation together, where a driver caps them; else UINT32_MAX. */
     uint32_t max_loop_turns;
 
@@ -59,4 +60,5 @@ static inline void caps_clamp_to_floor(struct caps *caps) {
     caps->max_shared_bytes = 16 * KIB;
     caps->max_buffer_range = 128 * MIB;
     caps->max_buffer_bytes = GIB;
+    caps->max_texture_side = 4096;
 }

@@ -20,6 +20,17 @@ typedef uint32_t uvec4 __attribute__((vector_size(16)));
 #define SLOTS 8
 #define PARAMETER_BLOCK_BYTES 768
 
+/* Descriptor sets. The second is bound only for a shader that has a texture. */
+#define SET_OF_BUFFERS 0
+#define SET_OF_TEXTURE 1
+#define SETS 2
+#define TEXTURE_SAMPLED 0
+#define TEXTURE_STORED 1
+#define TEXTURE_BINDINGS 2
+
+/* For the shaders that run outside a plan, whose parameters change from job to job. */
+#define PUSH_CONSTANT_BYTES 128
+
 /* A dispatch's workgroups are numbered in rows of at most this many, within every device's limit.
  */
 #define GROUPS_PER_ROW 32768
