@@ -12,6 +12,7 @@ enum value_type {
     TYPE_TEXT,
     TYPE_NUMBER, /* uint32_t, from `least` to `most`, or one of `words` */
     TYPE_MODE,   /* the same, in octal */
+    TYPE_COUNT,  /* a TYPE_NUMBER in a uint64_t */
     TYPE_BYTES,  /* uint64_t */
     TYPE_SWITCH,
     TYPE_INVERSE_SWITCH, /* the field says that the thing is off */
@@ -47,6 +48,7 @@ static const struct word level_words[] = {
     {"error", LOG_ERR}, {"warning", LOG_WARNING}, {"info", LOG_INFO}, {"debug", LOG_DEBUG}, {0}};
 
 #define FIELD(field) offsetof(struct settings, field)
+#define USER_LIMIT(resource) FIELD(engine.user_limits.most[RESOURCE_##resource])
 
 static const struct key keys[] = {
     {"daemon", "socket", TYPE_TEXT, FIELD(socket)},
@@ -95,12 +97,23 @@ static const struct key keys[] = {
     {"limits", "buffer_bytes", TYPE_BYTES, FIELD(engine.buffer_bytes)},
     {"limits", "result_bytes", TYPE_BYTES, FIELD(engine.result_bytes)},
     {"limits", "loop_turns", TYPE_NUMBER, FIELD(engine.loop_turns), 1, MANY},
+
+    {"access", "limit_owner", TYPE_SWITCH, FIELD(engine.user_limits.bind_owner)},
+    {"access", "user_connections", TYPE_COUNT, USER_LIMIT(CONNECTIONS), 1, MANY},
+    {"access", "user_descriptors", TYPE_COUNT, USER_LIMIT(DESCRIPTORS), 1, MANY},
+    {"access", "user_jobs", TYPE_COUNT, USER_LIMIT(QUEUED_JOBS), 1, MANY},
+    {"access", "user_mapped_bytes", TYPE_BYTES, USER_LIMIT(MAPPED_BYTES)},
+    {"access", "user_device_bytes", TYPE_BYTES, USER_LIMIT(DEVICE_BYTES)},
 };
 
 static const struct settings defaults = {
     .socket_mode = 0660,
     .log_level = LOG_INFO,
     .limits = {.connections = 1024, .requests = 256, .handles = 4096, .stop_seconds = 5},
+    .engine.user_limits.most = {[RESOURCE_CONNECTIONS] = 512,
+                                [RESOURCE_DESCRIPTORS] = 16384,
+                                [RESOURCE_QUEUED_JOBS] = 4096,
+                                [RESOURCE_MAPPED_BYTES] = 32 * GIB},
     .engine.effort = ENGINE_AUTO,
     .engine.hot_jobs = 16,
     .engine.rehearsals = ENGINE_AUTO,
@@ -181,6 +194,15 @@ static int parse_number(const struct key *key, const char *text, uint32_t *ret, 
     return 0;
 }
 
+static int parse_count(const struct key *key, const char *text, uint64_t *ret, struct error *err) {
+    uint32_t number;
+
+    if (parse_number(key, text, &number, err) < 0)
+        return -1;
+    *ret = number;
+    return 0;
+}
+
 static int parse_bytes(const char *text, uint64_t *ret, struct error *err) {
     static const struct word shifts[] = {{"", 0},     {"K", 10}, {"KiB", 10}, {"M", 20},
                                          {"MiB", 20}, {"G", 30}, {"GiB", 30}, {"T", 40},
@@ -236,6 +258,8 @@ int settings_set(struct settings *settings, const char *section, const char *nam
     switch (key->type) {
     case TYPE_TEXT:
         return parse_text(settings->memory, value, field, err);
+    case TYPE_COUNT:
+        return parse_count(key, value, field, err);
     case TYPE_BYTES:
         return parse_bytes(value, field, err);
     case TYPE_SWITCH:

@@ -137,6 +137,11 @@ typedef enum vki_precision {
     VKI_PRECISION_FP16 = 2, /* inputs and outputs keep their declared types */
 } vki_precision;
 
+typedef enum vki_model_flags {
+    VKI_MODEL_PINNED = 1, /* while the handle lives, the model stays on the device */
+    VKI_MODEL_WARM = 2,   /* vki_model_open() returns once the stored shapes are compiled */
+} vki_model_flags;
+
 typedef struct vki_model_options {
     size_t size;
     /* What the daemon's log calls the model. Default: the file's name. */
@@ -145,7 +150,7 @@ typedef struct vki_model_options {
      * a descriptor or from bytes has none. Absolute locations and `..` are refused. */
     const char *data_directory;
     vki_precision precision;
-    uint32_t reserved; /* zero */
+    uint32_t flags; /* vki_model_flags */
 } vki_model_options;
 
 /* These block. A model that has unsupported parts loads; its jobs fail, and vki_model_check()
@@ -157,6 +162,15 @@ vki_status vki_model_load_fd(vki_client *client, int fd, const vki_model_options
 vki_status vki_model_load_bytes(vki_client *client, const void *data, size_t size,
                                 const vki_model_options *options, vki_model **ret,
                                 vki_error *error);
+/* Blocks. A stored model; VKI_PRECISION_MODEL stands for its stored precision. When the name gets a
+ * new version, later jobs run on that, unless it has other inputs or outputs: then the handle keeps
+ * its version. Once the name is removed, jobs fail with VKI_ERROR_NOT_FOUND. */
+vki_status vki_model_open(vki_client *client, const char *name, const vki_model_options *options,
+                          vki_model **ret, vki_error *error);
+/* Blocks. For finding faults: a model of the first `nodes` nodes, whose outputs are what they pass
+ * on. In vki_model_info(), each output has the `node` that computes it. */
+vki_status vki_model_cut(vki_model *model, uint64_t nodes, vki_precision precision, vki_model **ret,
+                         vki_error *error);
 void vki_model_free(vki_model *model);
 
 /* An input or output as the model declares it. Only the library makes these. */
@@ -456,6 +470,42 @@ vki_status vki_client_status(vki_client *client, vki_report **ret, vki_error *er
 vki_status vki_client_devices(vki_client *client, vki_report **ret, vki_error *error);
 /* Has the daemon give memory back. From 0 to 100, a higher level gives up more. */
 vki_status vki_client_gc(vki_client *client, uint32_t level, vki_report **ret, vki_error *error);
+
+/* Its `text` is the daemon's metrics in Prometheus's format. */
+vki_status vki_client_metrics(vki_client *client, vki_report **ret, vki_error *error);
+/* The loaded `models` that this user may see, with their memory, clients, jobs and expiry. */
+vki_status vki_client_models(vki_client *client, vki_report **ret, vki_error *error);
+
+/* Exactly one of the three is set. */
+typedef struct vki_unload_options {
+    size_t size;
+    const char *name; /* of a stored model */
+    const char *path; /* of the file that it was loaded from */
+    uint64_t id;      /* from vki_client_models() */
+} vki_unload_options;
+
+/* Takes a model off the device. Handles stay valid, and their next job loads it again. */
+vki_status vki_client_unload(vki_client *client, const vki_unload_options *options,
+                             vki_report **ret, vki_error *error);
+
+/* Stored models, which every client can open by name. Only administrators may add and remove. */
+
+typedef struct vki_store_options {
+    size_t size;
+    /* Jobs of the model, whose inputs give shapes to compile for whenever it is loaded. */
+    vki_job *const *warm;
+    size_t warm_count;
+    uint32_t flags;    /* VKI_MODEL_PINNED: loaded when the daemon starts, and kept */
+    uint32_t reserved; /* zero */
+} vki_store_options;
+
+/* Has the daemon keep a copy of the model's files, and its precision, in the place of any model of
+ * that name. A name is up to 127 bytes of UTF-8 text without a slash. */
+vki_status vki_store_add(vki_model *model, const char *name, const vki_store_options *options,
+                         vki_report **ret, vki_error *error);
+vki_status vki_store_remove(vki_client *client, const char *name, vki_report **ret,
+                            vki_error *error);
+vki_status vki_store_list(vki_client *client, vki_report **ret, vki_error *error);
 
 /* The tuning cache. Export writes to `fd`; import reads a regular file. Both leave it open. */
 vki_status vki_cache_list(vki_client *client, vki_report **ret, vki_error *error);

@@ -6,9 +6,6 @@ enum {
     COPY_CHUNK_BYTES = 16 << 10,
 };
 
-static const Vkip__Empty empty = VKIP__EMPTY__INIT;
-#define EMPTY_CALL(kind, field) CALL(kind, field, (Vkip__Empty *)&empty)
-
 vki_status vki_model_check(vki_model *model, vki_report **ret, vki_error *error) {
     Vkip__Check check = VKIP__CHECK__INIT;
 
@@ -59,6 +56,10 @@ vki_status vki_client_status(vki_client *client, vki_report **ret, vki_error *er
 
 vki_status vki_client_devices(vki_client *client, vki_report **ret, vki_error *error) {
     return vki_call(client, &EMPTY_CALL(DEVICES, devices), ret, error);
+}
+
+vki_status vki_client_metrics(vki_client *client, vki_report **ret, vki_error *error) {
+    return vki_call(client, &EMPTY_CALL(METRICS, metrics), ret, error);
 }
 
 vki_status vki_client_gc(vki_client *client, uint32_t level, vki_report **ret, vki_error *error) {

@@ -102,6 +102,8 @@ struct call {
                     .field = (value)},                                           \
     }
 
+#define EMPTY_CALL(kind, field) CALL(kind, field, &(Vkip__Empty)VKIP__EMPTY__INIT)
+
 /* These take the lock. The first blocks. */
 vki_status vki_call(vki_client *client, struct call *call, vki_report **ret, vki_error *error);
 void vki_call_release(vki_client *client, uint64_t handle);

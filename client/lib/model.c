@@ -19,7 +19,7 @@ static void data_files_close(struct data_files *files) {
         close(files->fds[i]);
 }
 
-static vki_status open_file(const char *what, const char *path, int *ret, vki_error *error) {
+vki_status vki_open_file(const char *what, const char *path, int *ret, vki_error *error) {
     /* Opening a FIFO would otherwise wait for a writer. */
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     struct stat status;
@@ -64,19 +64,16 @@ static vki_status open_location(const char *directory, const char *location,
     if (snprintf(path, sizeof path, "%s/%s", directory, location) >= (int)sizeof path)
         return fail(error, VKI_ERROR_LIMIT, "the path is too long for external data '%s'",
                     location);
-    TRY(open_file("the external data", path, &files->fds[files->count], error));
+    TRY(vki_open_file("the external data", path, &files->fds[files->count], error));
     files->locations[files->count++] = (char *)location;
     return VKI_OK;
 }
 
-static vki_status send_load(vki_model *model, Vkip__Load *load, const int *fds, size_t fd_count,
-                            vki_error *error) {
-    struct call call = CALL(LOAD, load, load);
+/* Makes a call that a LoadResult answers. */
+static vki_status call_for_model(vki_model *model, struct call *call, vki_error *error) {
     vki_report *reply = NULL;
 
-    call.fds = fds;
-    call.fd_count = fd_count;
-    TRY(vki_call(model->client, &call, &reply, error));
+    TRY(vki_call(model->client, call, &reply, error));
     vki_report_free(model->loaded);
     model->loaded = reply;
     model->handle = (uint64_t)vki_report_integer(vki_report_get(reply, "model"));
@@ -87,6 +84,7 @@ static vki_status send_external_data(vki_model *model, const char *directory, vk
     CLEANUP(data_files_close) struct data_files files = {0};
     const vki_report *needed = vki_report_get(model->loaded, "needed");
     Vkip__Load load = VKIP__LOAD__INIT;
+    struct call call = CALL(LOAD, load, &load);
 
     if (vki_report_count(needed) == 0 || vki_report_count(needed) > FRAME_FDS_MAX)
         return fail(error, VKI_ERROR_PROTOCOL, "the reply to a load is malformed");
@@ -96,7 +94,9 @@ static vki_status send_external_data(vki_model *model, const char *directory, vk
     load.model = model->handle;
     load.n_locations = files.count;
     load.locations = files.locations;
-    return send_load(model, &load, files.fds, files.count, error);
+    call.fds = files.fds;
+    call.fd_count = files.count;
+    return call_for_model(model, &call, error);
 }
 
 static void read_port(const vki_report *record, vki_port *port, int64_t *sizes,
@@ -138,39 +138,75 @@ static vki_status read_ports(const vki_report *list, struct ports *ports, vki_er
     return VKI_OK;
 }
 
-static vki_status load_into(vki_model *model, int fd, const vki_model_options *options,
+static vki_status load_into(vki_model *model, struct call *first, const char *data_directory,
                             vki_error *error) {
-    Vkip__Load load = VKIP__LOAD__INIT;
-
-    if ((unsigned)options->precision > VKI_PRECISION_FP16 || options->reserved != 0)
-        return fail(error, VKI_ERROR_UNSUPPORTED, "a precision or option is unknown to libvkinfer");
-    load.has_precision = true;
-    load.precision = (Vkip__Precision)options->precision;
-    load.label = (char *)options->label;
-    TRY(send_load(model, &load, &fd, 1, error));
+    TRY(call_for_model(model, first, error));
     while (!vki_model_info(model))
-        TRY(send_external_data(model, options->data_directory, error));
+        TRY(send_external_data(model, data_directory, error));
     TRY(read_ports(vki_report_get(vki_model_info(model), "inputs"), &model->inputs, error));
     return read_ports(vki_report_get(vki_model_info(model), "outputs"), &model->outputs, error);
 }
 
-vki_status vki_model_load_fd(vki_client *client, int fd, const vki_model_options *options,
-                             vki_model **ret, vki_error *error) {
-    vki_model_options known = {0};
-
-    TRY(vki_options_read(&known, sizeof known, options, error));
+static vki_status model_new(vki_client *client, struct call *first, const char *data_directory,
+                            vki_model **ret, vki_error *error) {
     vki_model *model = calloc(1, sizeof *model);
+
     if (!model)
         return fail_no_memory(error);
     atomic_init(&model->references, 1);
     model->client = vki_client_ref(client);
 
-    vki_status status = load_into(model, fd, &known, error);
+    vki_status status = load_into(model, first, data_directory, error);
     if (status == VKI_OK)
         *ret = model;
     else
         vki_model_free(model);
     return status;
+}
+
+/* From the stored model `name`, or without one from `fd`. */
+static vki_status load_model(vki_client *client, const char *name, int fd,
+                             const vki_model_options *options, vki_model **ret, vki_error *error) {
+    vki_model_options known = {0};
+    Vkip__Load load = VKIP__LOAD__INIT;
+    struct call call = CALL(LOAD, load, &load);
+
+    TRY(vki_options_read(&known, sizeof known, options, error));
+    if ((unsigned)known.precision > VKI_PRECISION_FP16 ||
+        (known.flags & ~(uint32_t)(VKI_MODEL_PINNED | VKI_MODEL_WARM)))
+        return fail(error, VKI_ERROR_UNSUPPORTED, "a precision or option is unknown to libvkinfer");
+    load.has_precision = true;
+    load.precision = (Vkip__Precision)known.precision;
+    load.label = (char *)known.label;
+    load.name = (char *)name;
+    load.has_pinned = load.pinned = (known.flags & VKI_MODEL_PINNED) != 0;
+    load.has_warm = load.warm = (known.flags & VKI_MODEL_WARM) != 0;
+    call.fds = &fd;
+    call.fd_count = name ? 0 : 1;
+    return model_new(client, &call, known.data_directory, ret, error);
+}
+
+vki_status vki_model_load_fd(vki_client *client, int fd, const vki_model_options *options,
+                             vki_model **ret, vki_error *error) {
+    return load_model(client, NULL, fd, options, ret, error);
+}
+
+vki_status vki_model_open(vki_client *client, const char *name, const vki_model_options *options,
+                          vki_model **ret, vki_error *error) {
+    if (!name)
+        return fail_argument(error, "no name is given");
+    return load_model(client, name, -1, options, ret, error);
+}
+
+vki_status vki_model_cut(vki_model *model, uint64_t nodes, vki_precision precision, vki_model **ret,
+                         vki_error *error) {
+    Vkip__Cut cut = VKIP__CUT__INIT;
+
+    cut.model = model->handle;
+    cut.nodes = nodes;
+    cut.has_precision = true;
+    cut.precision = (Vkip__Precision)precision;
+    return model_new(model->client, &CALL(CUT, cut, &cut), NULL, ret, error);
 }
 
 vki_status vki_model_load(vki_client *client, const char *path, const vki_model_options *options,
@@ -183,7 +219,7 @@ vki_status vki_model_load(vki_client *client, const char *path, const vki_model_
     if (!folder)
         return fail_no_memory(error);
     TRY(vki_options_read(&known, sizeof known, options, error));
-    TRY(open_file("the model", path, &fd, error));
+    TRY(vki_open_file("the model", path, &fd, error));
     known.size = sizeof known;
     if (!known.label)
         known.label = slash ? slash + 1 : path;

@@ -97,6 +97,9 @@ struct vki_job {
     bool is_steady;   /* about as long as the one before it */
 };
 
+/* Opens a regular file for reading. Errors call it `what`. */
+vki_status vki_open_file(const char *what, const char *path, int *ret, vki_error *error);
+
 /* Makes `*buffer`, which may be NULL, hold at least `bytes`. Its contents are not kept. */
 vki_status vki_buffer_reserve(vki_client *client, vki_buffer **buffer, uint64_t bytes,
                               vki_error *error);

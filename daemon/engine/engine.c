@@ -35,6 +35,8 @@ static void settle_config(struct engine *engine) {
         config->spin_us = device->software ? 0 : HARDWARE_SPIN_US;
     if (config->plan_bytes == 0)
         config->plan_bytes = device->software ? SOFTWARE_PLAN_BYTES : device->memory_bytes / 4;
+    if (config->user_limits.most[RESOURCE_DEVICE_BYTES] == 0)
+        config->user_limits.most[RESOURCE_DEVICE_BYTES] = device->memory_bytes / 4 * 3;
 }
 
 static int start_lanes(struct engine *engine, struct error *err) {
@@ -71,7 +73,8 @@ int engine_new(const struct engine_config *config, struct engine **ret, struct e
     if (gpu_new(&engine->config.gpu, &engine->gpu, err) < 0)
         return -1;
     settle_config(engine);
-    if (tuning_store_open(config->state_directory, &engine->store, err) < 0 ||
+    if (users_new(&engine->config.user_limits, &engine->users, err) < 0 ||
+        tuning_store_open(config->state_directory, &engine->store, err) < 0 ||
         tuner_new(engine->gpu, engine->store, &engine->tuner, err) < 0 ||
         mailbox_new(&engine->mailbox, err) < 0 || registry_new(&engine->registry, err) < 0 ||
         plan_cache_new(engine, &engine->plans, err) < 0 || start_lanes(engine, err) < 0 ||
@@ -113,6 +116,7 @@ void engine_free(struct engine *engine) {
     tuner_free(engine->tuner);
     tuning_store_free(engine->store);
     gpu_free(engine->gpu);
+    users_free(engine->users);
     free(engine);
 }
 
@@ -182,6 +186,10 @@ void engine_post(struct engine *engine, struct task *task) {
 
 struct gpu *engine_gpu(const struct engine *engine) {
     return engine->gpu;
+}
+
+struct users *engine_users(const struct engine *engine) {
+    return engine->users;
 }
 
 enum effort engine_effort(const struct engine *engine) {

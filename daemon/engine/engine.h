@@ -8,6 +8,7 @@
 
 #include <stdatomic.h>
 
+#include "engine/users.h"
 #include "engine/workers.h"
 #include "gpu/gpu.h"
 #include "plan/choices.h"
@@ -19,6 +20,7 @@ struct engine_config {
     struct gpu_config gpu;
     const char *state_directory; /* NULL: nothing is kept */
     bool no_fusion;
+    struct user_limits user_limits; /* 0 for device memory: automatic */
 
     uint32_t effort;     /* of tuning in the background: an enum effort, or ENGINE_AUTO */
     uint32_t hot_jobs;   /* after which a plan is tuned */
@@ -38,8 +40,10 @@ struct engine_config {
     uint32_t loop_turns;   /* of all the Loop and Scan nodes of one job */
 };
 
-/* What the engine knows of a connection. It starts zeroed, and outlives its jobs and buffers. */
+/* What the engine knows of a connection. It starts zeroed but for its user, and outlives its jobs
+ * and buffers. */
 struct client {
+    struct user *user;
     atomic_bool gone;
     uint64_t buffer_bytes;
     uint32_t worker_jobs;
@@ -86,6 +90,7 @@ void engine_post(struct engine *engine, struct task *task);
 
 /* Any thread. */
 struct gpu *engine_gpu(const struct engine *engine);
+struct users *engine_users(const struct engine *engine);
 enum effort engine_effort(const struct engine *engine);
 
 /* Worker, on LANE_MEMORY. Gives back cached memory; from a level of 34 also the older half of the

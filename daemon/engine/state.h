@@ -12,6 +12,7 @@ struct engine {
 
     struct mailbox *mailbox;
     struct workers *lanes[LANES];
+    struct users *users;
     struct registry *registry;
     struct plan_cache *plans;
     struct queue *queue;

@@ -35,6 +35,7 @@ void connection_close(struct connection *connection) {
     uv_close((uv_handle_t *)&connection->poll, on_poll_closed);
     close(TAKE_FD(connection->fd));
     connection->service->open_count--;
+    user_refund(connection->client.user, RESOURCE_CONNECTIONS, 1);
     engine_forget_client(connection->service->engine, &connection->client);
     handles_release_all(&connection->handles);
     frame_writer_reset(&connection->writer);
@@ -222,9 +223,17 @@ static int admit(struct service *service, int fd, struct error *err) {
     socklen_t size = sizeof connection->peer;
     if (!connection)
         return error_no_memory(err);
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection->peer, &size) < 0 ||
-        uv_poll_init(&service->loop, &connection->poll, fd) < 0)
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection->peer, &size) < 0)
+        return error_set(err, ERROR_IO, "cannot identify the client: %m");
+
+    struct user **user = &connection->client.user;
+    if (users_get(engine_users(service->engine), connection->peer.uid, user, err) < 0 ||
+        user_charge(*user, RESOURCE_CONNECTIONS, 1, err) < 0)
+        return -1;
+    if (uv_poll_init(&service->loop, &connection->poll, fd) < 0) {
+        user_refund(*user, RESOURCE_CONNECTIONS, 1);
         return error_set(err, ERROR_IO, "cannot take the connection: %m");
+    }
 
     log_debug("process %d of user %u has connected", connection->peer.pid, connection->peer.uid);
     connection->service = service;

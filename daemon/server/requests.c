@@ -104,8 +104,6 @@ static int route(struct connection *connection, struct arrival *arrival, struct 
     size_t body = request->body_case;
     const struct call_kind *kind = body < COUNT_OF(call_kinds) ? call_kinds[body] : NULL;
 
-    if (body == VKIP__REQUEST__BODY__NOT_SET)
-        return error_set(err, ERROR_UNSUPPORTED, "%s does not know this kind of request", SOFTWARE);
     if (arrival->fd_count > 0 && !(kind && kind->takes_fds))
         return error_set(err, ERROR_INVALID_ARGUMENT, "this request takes no descriptor");
     if (kind)
@@ -115,7 +113,9 @@ static int route(struct connection *connection, struct arrival *arrival, struct 
     if (body == VKIP__REQUEST__BODY_RELEASE)
         return release(connection, request, err);
     if (body == VKIP__REQUEST__BODY_HELLO)
-        return hello(connection, request, err);
+        if (body == VKIP__REQUEST__BODY_HELLO)
+            return hello(connection, request, err);
+    return error_set(err, ERROR_UNSUPPORTED, "%s does not know this kind of request", SOFTWARE);
     return error_set(err, ERROR_UNSUPPORTED, "%s does not know this kind of request", SOFTWARE);
 }
 

@@ -39,7 +39,7 @@ class ModelOptions(Structure):
         ("label", c_char_p),
         ("data_directory", c_char_p),
         ("precision", c_int),
-        ("reserved", c_uint32),
+        ("flags", c_uint32),
     )
 
 
