@@ -15,6 +15,7 @@ enum exit_status {
 #define MODEL_OPTIONS                                                                     \
     (OPTION_BIT(PRECISION) | OPTION_BIT(SHAPE) | OPTION_BIT(INPUT) | OPTION_BIT(RESIZE) | \
      OPTION_BIT(MEAN) | OPTION_BIT(STD) | OPTION_BIT(RANGE) | OPTION_BIT(BGR))
+#define JOB_OPTIONS (OPTION_BIT(PRIORITY) | OPTION_BIT(DEADLINE) | OPTION_BIT(NO_BATCHING))
 
 static const struct command {
     const char *name, *action, *operand;
@@ -22,12 +23,12 @@ static const struct command {
     uint32_t options;
 } commands[] = {
     {"run", NULL, "MODEL", command_run,
-     MODEL_OPTIONS | OPTION_BIT(OUTPUT) | OPTION_BIT(TOP) | OPTION_BIT(LABELS)},
+     MODEL_OPTIONS | JOB_OPTIONS | OPTION_BIT(OUTPUT) | OPTION_BIT(TOP) | OPTION_BIT(LABELS)},
     {"check", NULL, "MODEL", command_check, MODEL_OPTIONS},
     {"plan", NULL, "MODEL", command_plan, MODEL_OPTIONS},
     {"tune", NULL, "MODEL", command_tune, MODEL_OPTIONS | OPTION_BIT(EFFORT)},
     {"bench", NULL, "MODEL", command_bench,
-     MODEL_OPTIONS | OPTION_BIT(CLIENTS) | OPTION_BIT(SECONDS)},
+     MODEL_OPTIONS | JOB_OPTIONS | OPTION_BIT(CLIENTS) | OPTION_BIT(SECONDS)},
     {"profile", NULL, "MODEL", command_profile, MODEL_OPTIONS | OPTION_BIT(TRACE)},
     {"cache", "list", NULL, command_cache_list},
     {"cache", "export", "FILE", command_cache_export},
@@ -54,6 +55,8 @@ static const char usage[] =
     "  -i [NAME=]FILE                      an input: .npy, ONNX .pb, PNG or JPEG\n"
     "  --shape NAME=1x3x224x224            its shape, where no file gives it\n"
     "  --precision model|fp32|fp16\n"
+    "With run and bench:\n"
+    "  --priority background|normal|urgent  --deadline MS  --no-batching\n"
     "\n"
     "A picture's sample, from 0 to 1, becomes (sample * range - mean) / std:\n"
     "  --resize crop|stretch|letterbox|none\n"

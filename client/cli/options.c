@@ -8,6 +8,7 @@
 
 #define LIMIT_BENCH_CLIENTS 1024
 #define LIMIT_BENCH_SECONDS 3600
+#define LIMIT_DEADLINE_MS 1e12
 
 enum {
     DEFAULT_TOP = 5,
@@ -38,6 +39,9 @@ static const struct option long_options[OPTION_COUNT + 1] = {
     LONG(EFFORT, "effort", required_argument),
     LONG(CLIENTS, "clients", required_argument),
     LONG(SECONDS, "seconds", required_argument),
+    LONG(PRIORITY, "priority", required_argument),
+    LONG(DEADLINE, "deadline", required_argument),
+    LONG(NO_BATCHING, "no-batching", no_argument),
     LONG(TRACE, "trace", required_argument),
     LONG(LEVEL, "level", required_argument),
 };
@@ -80,6 +84,24 @@ static int parse_positive(const char *text, double most, double *ret, vki_error 
     if (*end || !(value > 0 && value <= most))
         return fail_usage(err, "'%s' is not a number above 0 and up to %g", text, most);
     *ret = value;
+    return 0;
+}
+
+static int parse_priority(const char *text, vki_priority *ret, vki_error *err) {
+    unsigned place = 0;
+
+    if (parse_choice(text, "background|normal|urgent", 0, &place, err) != 0)
+        return -1;
+    *ret = VKI_PRIORITY_BACKGROUND + (int)place;
+    return 0;
+}
+
+static int parse_deadline(const char *text, uint64_t *ret_us, vki_error *err) {
+    double ms = 0;
+
+    if (parse_positive(text, LIMIT_DEADLINE_MS, &ms, err) != 0)
+        return -1;
+    *ret_us = (uint64_t)ceil(ms * 1e3);
     return 0;
 }
 
@@ -166,6 +188,10 @@ static int take_option(struct options *options, enum option_id id, const char *t
         return parse_count(text, 1, LIMIT_BENCH_CLIENTS, &options->clients, err);
     case OPTION_SECONDS:
         return parse_positive(text, LIMIT_BENCH_SECONDS, &options->seconds, err);
+    case OPTION_PRIORITY:
+        return parse_priority(text, &options->job.priority, err);
+    case OPTION_DEADLINE:
+        return parse_deadline(text, &options->job.deadline_us, err);
     case OPTION_TRACE:
         return keep_path(text, &options->trace, err);
     case OPTION_LEVEL:
@@ -224,6 +250,8 @@ int options_parse(int argc, char **argv, struct options *options, vki_error *err
     while (optind < argc)
         append(&options->words, argv[optind++]);
     options->json = options->given & OPTION_BIT(JSON);
+    options->job.size = sizeof options->job;
+    options->job.no_batching = (options->given & OPTION_BIT(NO_BATCHING)) != 0;
     options->preparation.bgr = options->given & OPTION_BIT(BGR);
     if (options->labels && options->top == 0)
         options->top = DEFAULT_TOP;

@@ -22,6 +22,9 @@ enum option_id {
     OPTION_EFFORT,
     OPTION_CLIENTS,
     OPTION_SECONDS,
+    OPTION_PRIORITY,
+    OPTION_DEADLINE,
+    OPTION_NO_BATCHING,
     OPTION_TRACE,
     OPTION_LEVEL,
     OPTION_COUNT,
@@ -42,6 +45,7 @@ struct options {
     bool json;
     vki_precision precision;
     vki_effort effort;
+    vki_job_options job;
     uint32_t top, clients, level;
     double seconds;
     struct preparation preparation;

@@ -135,7 +135,8 @@ int session_load(struct session *session, vki_error *err) {
 
     if (vki_model_load(session->client, session->operand, &options, &session->model, err) !=
             VKI_OK ||
-        vki_job_new(session->model, &session->job, err) != VKI_OK)
+        vki_job_new(session->model, &session->job, err) != VKI_OK ||
+        vki_job_set_options(session->job, &session->options->job, err) != VKI_OK)
         return -1;
     return 0;
 }

@@ -377,6 +377,27 @@ vki_status vki_job_want_output(vki_job *job, size_t index, bool wanted, vki_erro
  * events may be freed at once. */
 vki_status vki_job_after(vki_job *job, vki_event *const *events, size_t count, vki_error *error);
 
+/* A higher priority goes first, and gets in between the submissions of a long job. Connections of
+ * one priority get equal GPU time. */
+typedef enum vki_priority {
+    VKI_PRIORITY_BACKGROUND = -1,
+    VKI_PRIORITY_NORMAL = 0,
+    VKI_PRIORITY_URGENT = 1,
+} vki_priority;
+
+typedef struct vki_job_options {
+    size_t size;
+    /* A run that has not finished this long after it reached the daemon fails with
+     * VKI_ERROR_DEADLINE, unless all its work is already on the GPU. Default: none. */
+    uint64_t deadline_us;
+    vki_priority priority;
+    /* Nonzero: it never runs in a batch with other jobs, so its roundings are always the same. */
+    uint32_t no_batching;
+} vki_job_options;
+
+/* For all later runs. */
+vki_status vki_job_set_options(vki_job *job, const vki_job_options *options, vki_error *error);
+
 /* Blocks while the daemon compiles for the inputs' shapes, so that the first run is a warm one.
  * Then vki_job_output() gives types and shapes, unless they depend on the inputs' elements. An
  * input that is not set takes its declared shape, with 1 for a symbolic first dimension. */
@@ -385,12 +406,18 @@ vki_status vki_job_prepare(vki_job *job, vki_error *error);
 vki_status vki_job_run(vki_job *job, vki_error *error);
 /* Starts a run and does not wait for it. The caller frees the event. */
 vki_status vki_job_submit(vki_job *job, vki_event **ret, vki_error *error);
+/* As vki_event_cancel(), for the run in flight, if there is one. Any thread may call this while
+ * another is in vki_job_run(). */
+vki_status vki_job_cancel(vki_job *job, vki_error *error);
 
 /* The results of the last run, valid until the job is changed, started or freed. NULL where there
  * is none. The tensor's buffer is NULL if the job found the memory. */
 const vki_tensor *vki_job_output(const vki_job *job, size_t index);
 const void *vki_job_output_data(const vki_job *job, size_t index);
 uint64_t vki_job_gpu_ns(const vki_job *job);
+/* How long it waited in the daemon's queue, and how many jobs ran with it as one batch. */
+uint64_t vki_job_queue_ns(const vki_job *job);
+uint32_t vki_job_batch_size(const vki_job *job);
 
 /* Events: the end of something that was submitted */
 
@@ -399,6 +426,9 @@ uint64_t vki_job_gpu_ns(const vki_job *job);
 /* The outcome of the work, as often as it is asked for, or VKI_ERROR_TIMEOUT if that has not ended
  * within `timeout_ms`. 0 never blocks. */
 vki_status vki_event_wait(vki_event *event, int timeout_ms, vki_error *error);
+/* Asks the daemon to stop the work, and does not wait. The event still has to end: with
+ * VKI_ERROR_CANCELLED and undefined outputs, or as usual if it was too late. */
+vki_status vki_event_cancel(vki_event *event, vki_error *error);
 
 /* Has vki_client_dispatch() call `callback` once, when the event has ended, even if it already
  * has. The callback may call anything but vki_client_free(). Another call replaces the callback. */

@@ -92,7 +92,9 @@ struct vki_job {
     Vkip__Tensor **wire_inputs;
     Vkip__Output **wire_outputs;
     vki_event *_Atomic running; /* changes under the client's lock */
-    uint64_t gpu_ns;
+    vki_job_options options;
+    uint64_t gpu_ns, queue_ns;
+    uint32_t batch_size;
     uint64_t last_ns; /* how long the last blocking run took */
     bool is_steady;   /* about as long as the one before it */
 };
@@ -112,6 +114,7 @@ bool vki_tensor_bytes(vki_dtype dtype, size_t rank, const int64_t *shape, uint64
 vki_status vki_job_check_idle(const vki_job *job, vki_error *error);
 /* The job's model and inputs. The message points into the job. */
 Vkip__Shapes vki_job_shapes(vki_job *job);
+void vki_job_describe_schedule(const vki_job *job, Vkip__Run *run);
 void vki_job_drop_spill(struct job_output *output);
 
 /* Lock held. Queues the callback of an event that has ended, or frees an abandoned one. */

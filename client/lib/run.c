@@ -16,7 +16,8 @@ static void forget_results(vki_job *job) {
         job->outputs[i].has_result = false;
         job->outputs[i].data = NULL;
     }
-    job->gpu_ns = 0;
+    job->gpu_ns = job->queue_ns = 0;
+    job->batch_size = 0;
 }
 
 static void describe_output(vki_client *client, struct job_output *output) {
@@ -51,6 +52,7 @@ static vki_status describe_run(vki_job *job, Vkip__Run *run, vki_error *error) {
     run->n_inputs = shapes.n_inputs;
     run->inputs = shapes.inputs;
     run->outputs = job->wire_outputs;
+    vki_job_describe_schedule(job, run);
     for (size_t i = 0; i < model->outputs.count; i++) {
         struct job_output *output = &job->outputs[i];
         if (output->unwanted)
@@ -132,6 +134,8 @@ static vki_status take_results(vki_job *job, const struct reply *reply, vki_erro
         TRY(find_elements(&job->outputs[i], result->outputs[taken++], bytes, reply, error));
     }
     job->gpu_ns = result->gpu_ns;
+    job->queue_ns = result->queue_ns;
+    job->batch_size = result->batch_size;
     return VKI_OK;
 }
 

@@ -50,6 +50,18 @@ struct job_output {
     uint64_t offset; /* in the buffer, or the job's `result_memory` or `result_fd` */
 };
 
+enum priority {
+    PRIORITY_BACKGROUND = -1,
+    PRIORITY_NORMAL,
+    PRIORITY_URGENT
+};
+
+struct job_schedule {
+    enum priority priority;
+    uint64_t deadline_ns; /* by clock_ns(); 0: none */
+    bool alone;           /* it is never batched */
+};
+
 struct job_outline {
     struct client *client;
     struct model_handle *handle;
@@ -63,6 +75,7 @@ struct job {
     void (*done)(struct job *job);
     uint64_t id;
     size_t request_bytes;
+    struct job_schedule schedule;
 
     struct engine *engine;
     struct client *client;
@@ -84,7 +97,9 @@ struct job {
     uint8_t *result_memory;
     int result_fd;
     uint8_t *result_mapping;
-    uint64_t result_file_bytes, gpu_ns;
+    uint64_t result_file_bytes;
+    uint64_t queue_ns, gpu_ns; /* in a batch, its share of the GPU time */
+    uint32_t batch_size;       /* 0 if it never started */
 
     /* The queue's. */
     struct cached_plan *plan;

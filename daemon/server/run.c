@@ -1,5 +1,9 @@
 #include "server/run.h"
 
+#include <inttypes.h>
+
+#include "base/clock.h"
+
 enum {
     LOCAL_OUTPUTS = 8 /* that a reply holds with no malloc() */
 };
@@ -44,6 +48,16 @@ static int add_output(struct connection *connection, struct job *job, const Vkip
     return job_add_output(job, &spec, err);
 }
 
+static int read_schedule(const Vkip__Run *run, struct job_schedule *ret, struct error *err) {
+    if (run->priority < PRIORITY_BACKGROUND || run->priority > PRIORITY_URGENT)
+        return error_set(err, ERROR_INVALID_ARGUMENT,
+                         "expected a priority of -1, 0 or 1, found %" PRId32, run->priority);
+    *ret = (struct job_schedule){.priority = run->priority, .alone = run->no_batching};
+    if (run->deadline_us > 0)
+        ret->deadline_ns = saturating_add(clock_ns(), saturating_mul(run->deadline_us, NS_PER_US));
+    return 0;
+}
+
 static int make_job(struct connection *connection, const Vkip__Run *run, bool shapes_only,
                     struct job **ret, struct error *err) {
     struct job_outline outline = {
@@ -57,7 +71,8 @@ static int make_job(struct connection *connection, const Vkip__Run *run, bool sh
 
     for (size_t i = 0; i < run->n_inputs; i++)
         outline.data_bytes += run->inputs[i]->data.len;
-    if (!outline.handle || job_new(&outline, &job, err) < 0)
+    if (!outline.handle || job_new(&outline, &job, err) < 0 ||
+        read_schedule(run, &job->schedule, err) < 0)
         return -1;
     for (size_t i = 0; i < run->n_inputs; i++)
         if (add_input(connection, job, run->inputs[i], err) < 0)
@@ -117,6 +132,10 @@ static void send_results(struct connection *connection, struct job *job, Vkip__T
     result.outputs = pointers;
     result.has_gpu_ns = true;
     result.gpu_ns = job->gpu_ns;
+    result.has_queue_ns = true;
+    result.queue_ns = job->queue_ns;
+    result.has_batch_size = job->batch_size > 1;
+    result.batch_size = job->batch_size;
     reply.id = job->id;
     reply.body_case = VKIP__REPLY__BODY_RUN;
     reply.run = &result;

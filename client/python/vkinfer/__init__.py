@@ -6,13 +6,13 @@
 from vkinfer._compatibility import (
     ExecutionMode,
     GraphOptimizationLevel,
-    RunOptions,
     SessionOptions,
     get_available_providers,
     get_device,
 )
 from vkinfer._errors import Error, ErrorCode
 from vkinfer._library import lib as _lib
+from vkinfer._scheduling import RunOptions
 from vkinfer._session import BoundJob, InferenceSession
 from vkinfer._signature import ModelMetadata, NodeArg
 

@@ -25,10 +25,6 @@ class SessionOptions(SimpleNamespace):
         setattr(self, key, value)
 
 
-class RunOptions(SimpleNamespace):
-    """Takes any attribute."""
-
-
 def get_available_providers() -> list[str]:
     return [PROVIDER]
 

@@ -43,6 +43,15 @@ class ModelOptions(Structure):
     )
 
 
+class JobOptions(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("deadline_us", c_uint64),
+        ("priority", c_int),
+        ("no_batching", c_uint32),
+    )
+
+
 class Port(Structure):
     _fields_ = (
         ("name", c_char_p),
@@ -82,6 +91,11 @@ FALLIBLE: dict[str, tuple[Any, ...]] = {
     "job_want_output": (HANDLE, c_size_t, c_bool),
     "job_prepare": (HANDLE,),
     "job_run": (HANDLE,),
+    "job_submit": (HANDLE, RET),
+    "event_wait": (HANDLE, c_int),
+    "job_set_options": (HANDLE, POINTER(JobOptions)),
+    "job_cancel": (HANDLE,),
+    "event_cancel": (HANDLE,),
 }
 # Their result, then their arguments.
 INFALLIBLE: dict[str, tuple[Any, ...]] = {
@@ -98,6 +112,9 @@ INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "job_output": (POINTER(Tensor), HANDLE, c_size_t),
     "job_output_data": (c_void_p, HANDLE, c_size_t),
     "job_gpu_ns": (c_uint64, HANDLE),
+    "job_queue_ns": (c_uint64, HANDLE),
+    "job_batch_size": (c_uint32, HANDLE),
+    "event_free": (None, HANDLE),
     "report_free": (None, HANDLE),
     "report_kind_of": (c_int, HANDLE),
     "report_count": (c_size_t, HANDLE),

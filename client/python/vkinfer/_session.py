@@ -12,6 +12,7 @@ from vkinfer._arrays import Array
 from vkinfer._compatibility import get_available_providers
 from vkinfer._errors import Error, ErrorCode
 from vkinfer._library import ClientOptions, ErrorText, Handle, ModelOptions, ask, call, lib
+from vkinfer._scheduling import Priority, Schedule, run_job
 from vkinfer._signature import ModelMetadata, NodeArg, read_metadata, read_ports
 
 PathLike = str | os.PathLike[str]
@@ -66,8 +67,12 @@ class InferenceSession:
         *,
         precision: Literal["model", "fp32", "fp16"] = "model",
         socket: PathLike | None = None,
+        priority: Priority = "normal",
+        deadline_ms: float | None = None,
+        batching: bool = True,
         **ignored: object,
     ) -> None:
+        self._schedule = Schedule(priority, deadline_ms, batching)
         options = ClientOptions(ctypes.sizeof(ClientOptions), _encode_path(socket or ""))
         self._pid = os.getpid()
         self._connection = Handle(lib.vki_client_free, lib.vki_client_connect, options)
@@ -111,7 +116,8 @@ class InferenceSession:
             job = self._new_job()
         try:
             wanted = self._describe(job, output_names, input_feed)
-            call(lib.vki_job_run, job)
+            self._schedule.apply(job, run_options)
+            run_job(job, run_options)
             return [_arrays.copy_output(job, index) for index in wanted]
         finally:
             self._idle_jobs.append(job)
@@ -141,7 +147,9 @@ class InferenceSession:
         return self._connection
 
     def _new_job(self) -> Handle:
-        return Handle(lib.vki_job_free, lib.vki_job_new, self._model)
+        job = Handle(lib.vki_job_free, lib.vki_job_new, self._model)
+        self._schedule.apply(job)
+        return job
 
     def _describe(
         self, job: Handle, output_names: Sequence[str] | None, feed: Mapping[str, ArrayLike]
@@ -206,6 +214,23 @@ class BoundJob:
         with self._lock:
             if lib.vki_job_run(self._job, self._error):
                 raise self._error.exception()
+
+    def cancel(self) -> None:
+        """Has the `run()` that another thread is in raise `CANCELLED`, unless it is too late."""
+        self._session._client()
+        call(lib.vki_job_cancel, self._job)
+
+    @property
+    def queue_ms(self) -> float:
+        """How long the last run waited in the daemon's queue."""
+        with self._lock:
+            return float(lib.vki_job_queue_ns(self._job)) * 1e-6
+
+    @property
+    def batch_size(self) -> int:
+        """The jobs that ran as one batch in the last run, this one among them."""
+        with self._lock:
+            return int(lib.vki_job_batch_size(self._job))
 
     @property
     def gpu_ms(self) -> float:
