@@ -4,6 +4,19 @@
 #include <stdio.h>
 #include <string.h>
 
+/* AddressSanitizer is told where each allocation ends, or it would see only whole blocks. */
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#define GUARD_BYTES 16
+#else
+#define ASAN_POISON_MEMORY_REGION(address, bytes)
+#define ASAN_UNPOISON_MEMORY_REGION(address, bytes)
+#define GUARD_BYTES 0
+#endif
+
 enum {
     ALIGNMENT = 16,
     FIRST_BLOCK = 16 * 1024,
@@ -55,6 +68,7 @@ static char *add_block(struct arena *arena, size_t bytes) {
         return failed(arena, false);
     block->next = arena->blocks;
     arena->blocks = block;
+    ASAN_POISON_MEMORY_REGION(block->data, bytes);
     return block->data;
 }
 
@@ -63,7 +77,7 @@ void *arena_alloc(struct arena *arena, size_t count, size_t size) {
     if (wanted > SIZE_MAX / 2 || !range_fits(arena->used, wanted, arena->limit))
         return failed(arena, true);
 
-    size_t bytes = round_up(wanted, ALIGNMENT);
+    size_t bytes = round_up(wanted, ALIGNMENT) + GUARD_BYTES;
     size_t block_bytes = MIN(MAX(arena->used, FIRST_BLOCK), LARGEST_BLOCK);
     char *memory;
     if (bytes > arena->left && bytes > block_bytes / 4) {
@@ -82,8 +96,9 @@ void *arena_alloc(struct arena *arena, size_t count, size_t size) {
     }
     if (!memory)
         return NULL;
-    arena->used += bytes;
-    return memset(memory, 0, bytes);
+    arena->used += bytes - GUARD_BYTES;
+    ASAN_UNPOISON_MEMORY_REGION(memory, bytes - GUARD_BYTES);
+    return memset(memory, 0, bytes - GUARD_BYTES);
 }
 
 void *arena_copy(struct arena *arena, const void *data, size_t bytes) {
