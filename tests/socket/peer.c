@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "tests/support/seeds.h"
+
 enum {
     PATIENCE_S = 120
 };
@@ -59,10 +61,21 @@ void peer_free(struct peer *peer) {
         return;
     close(peer->fd);
     close_cleanup(&peer->reply_fd);
+    save_seed("requests", peer->transcript.bytes, frame_writer_pending(&peer->transcript));
+    frame_writer_reset(&peer->transcript);
     frame_reader_reset(&peer->reader);
     frame_writer_reset(&peer->writer);
     bounded_release(&peer->memory);
     free(peer);
+}
+
+static void keep_as_seed(struct peer *peer, const Vkip__Request *request, const int *fds) {
+    char text[SEED_BYTES_MAX + 1];
+
+    if (frame_writer_pending(&peer->transcript) < SEED_BYTES_MAX / 4)
+        frame_writer_push(&peer->transcript, &request->base, SEED_BYTES_MAX / 2, NULL, 0);
+    if (request->body_case == VKIP__REQUEST__BODY_CACHE_IMPORT && request->fd_count > 0)
+        save_seed("cache", text, (size_t)pread(fds[0], text, sizeof text, 0));
 }
 
 uint64_t peer_queue(struct peer *peer, Vkip__Request *request, const int *fds, size_t fd_count) {
@@ -76,6 +89,8 @@ uint64_t peer_queue(struct peer *peer, Vkip__Request *request, const int *fds, s
     request->has_fd_count = true;
     if (frame_writer_push(&peer->writer, &request->base, FRAME_REPLY_MAX, copies, fd_count) < 0)
         cr_assert_fail("cannot queue a request");
+    if (seeds_are_wanted())
+        keep_as_seed(peer, request, fds);
     return request->id;
 }
 

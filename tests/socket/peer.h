@@ -14,6 +14,7 @@ struct peer {
     struct frame_reader reader;
     struct frame_writer writer;
     struct bounded_allocator memory; /* replies stay valid as long as the peer */
+    struct frame_writer transcript;  /* of all its requests, when they are wanted as a seed */
     int reply_fd;                    /* of the last reply that had one */
 };
 

@@ -8,6 +8,7 @@
 
 #include "onnx/import.h"
 #include "tests/support/onnx_fields.h"
+#include "tests/support/seeds.h"
 
 /* A graph or a function being written. Its last node stays open for attributes. */
 struct level {
@@ -304,6 +305,7 @@ const void *onnx_builder_bytes(struct onnx_builder *b, size_t *ret_size) {
     wire_int(&file, MODEL_IR_VERSION, b->ir_version);
     wire_message(&file, MODEL_GRAPH, onnx_graph_message(b));
     wire_append(&file, b->model.bytes.items, b->model.bytes.count);
+    save_seed("model", file.bytes.items, file.bytes.count);
     *ret_size = file.bytes.count;
     return file.bytes.items;
 }

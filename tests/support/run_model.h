@@ -7,6 +7,7 @@
 
 #include "compiler/compiler.h"
 #include "kernels/kernel.h"
+#include "tests/support/caps.h"
 
 enum {
     TRIAL_TENSORS = 8
@@ -54,6 +55,3 @@ double relative_error(const struct tensor *tensor, const double *expected);
 
 /* Uniform in [-1, 1), seeded, and exact in fp16. The caller frees it. */
 float *random_floats(size_t count, uint64_t seed);
-
-/* Devices to compile for. */
-extern const struct caps large_nvidia_caps, mali_caps, floor_caps;

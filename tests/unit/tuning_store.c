@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "store/tuning_store.h"
+#include "tests/support/seeds.h"
 
 #define NOBODY 65534
 
@@ -166,6 +167,7 @@ Test(tuning_store, imports_all_or_nothing_and_names_the_cause) {
     size_t count;
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        save_seed("cache", cases[i][0], strlen(cases[i][0]));
         cr_assert_lt(tuning_store_import(store, cases[i][0], strlen(cases[i][0]), &count, &err), 0,
                      "case %zu", i);
         cr_assert(strstr(err.text, cases[i][1]), "case %zu: %s", i, err.text);

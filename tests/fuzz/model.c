@@ -1,0 +1,167 @@
+/* An ONNX file, through import, the list of what is unsupported, compilation and the packing of
+ * weights. The file's length picks the device and the precision. */
+#include "compiler/compiler.h"
+#include "kernels/scalar.h"
+#include "onnx/import.h"
+#include "tests/fuzz/plan_checks.h"
+#include "tests/fuzz/target.h"
+#include "tests/support/caps.h"
+#include "tests/support/onnx_builder.h"
+
+enum {
+    FREE_SIZE = 3, /* for a size that the model leaves open */
+    SEGMENTS_MAX = 8,
+    WEIGHT_BYTES_MAX = 1 << 16,
+    ANSWER_ELEMENTS_MAX = 1 << 12,
+};
+
+static const struct caps *const devices[] = {&large_nvidia_caps, &mali_caps, &floor_caps};
+
+struct session {
+    struct arena *memory;
+    struct compile_options options;
+    struct segment_request request;
+    struct error err;
+};
+
+/* The file also stands for each of its files of external data. */
+static int import(int fd, struct model **ret, struct error *err) {
+    AUTO(onnx_import) *begun = NULL;
+    int fds[LIMIT_EXTERNAL_FILES];
+
+    if (onnx_import_begin(fd, &begun, err) < 0)
+        return -1;
+    size_t count = onnx_import_location_count(begun);
+    for (size_t i = 0; i < count; i++) {
+        REQUIRE(onnx_import_location(begun, i)[0] != '/');
+        fds[i] = fd;
+    }
+    return onnx_import_finish(begun, fds, count, ret, err);
+}
+
+static void read_report(void *context, const char *text) {
+    REQUIRE(strlen(text) > 0);
+}
+
+/* Passes what a job may: a type and a shape that agree with the declaration. */
+static int choose_inputs(struct session *session) {
+    const struct model *model = session->request.model;
+    size_t count = model->graph->required_input_count;
+    struct handover *inputs = ARENA_NEW(session->memory, struct handover, count);
+
+    REQUIRE(inputs);
+    for (size_t i = 0; i < count; i++) {
+        symbol_id symbol = model->graph->inputs[i];
+        const struct declaration *declared = model->symbols.items[symbol].declaration;
+        enum dtype dtype = declared->dtype == DTYPE_NONE ? DTYPE_F32 : declared->dtype;
+        struct shape shape = declared->has_shape ? declared->shape : SHAPE(1, 4, 8, 8);
+
+        for (int axis = 0; axis < shape.rank; axis++)
+            if (shape.dims[axis] < 0)
+                shape.dims[axis] = FREE_SIZE;
+        if (declared->unsupported || shape_check(&shape, dtype, NULL, &session->err) < 0)
+            return -1;
+        inputs[i] = (struct handover){symbol, dtype, shape};
+    }
+    session->request.input_count = count;
+    session->request.inputs = inputs;
+    return 0;
+}
+
+static int take_piece(void *written, uint64_t offset, const void *data, size_t bytes,
+                      struct error *err) {
+    static uint8_t weight[WEIGHT_BYTES_MAX];
+
+    REQUIRE(offset == *(uint64_t *)written && range_fits(offset, bytes, sizeof weight));
+    memcpy(weight + offset, data, bytes);
+    *(uint64_t *)written += bytes;
+    return 0;
+}
+
+static void pack_weights(const struct segment *segment, struct error *err) {
+    for (size_t i = 0; i < segment->plan->weights.count; i++) {
+        uint64_t bytes = segment->plan->weights.items[i].bytes;
+        uint64_t written = 0;
+        if (bytes <= WEIGHT_BYTES_MAX &&
+            segment_write_weight(segment, i, take_piece, &written, err) == 0)
+            REQUIRE(written == bytes);
+    }
+}
+
+/* With no device to compute it, an answer is made of small numbers. */
+static bool invent_answer(struct session *session, struct handover *question) {
+    int64_t count = shape_count(&question->shape);
+    void *data = count <= ANSWER_ELEMENTS_MAX
+                     ? arena_alloc(session->memory, count, dtype_size(question->dtype))
+                     : NULL;
+
+    for (int64_t i = 0; data && i < count; i++) {
+        union scalar value = {.i = 1 + i % FREE_SIZE};
+        scalar_store(question->dtype, data, i, scalar_cast(value, DTYPE_I64, question->dtype));
+    }
+    question->data = data;
+    return data;
+}
+
+static bool ask_next(struct session *session, const struct segment *segment) {
+    struct segment_request *request = &session->request;
+    size_t live = segment->output_count - segment->question_count;
+    size_t kept = segment->next_node == request->first_node ? request->answer_count : 0;
+    struct handover *answers =
+        ARENA_NEW(session->memory, struct handover, kept + segment->question_count);
+
+    if (!answers)
+        return false;
+    for (size_t i = 0; i < kept; i++)
+        answers[i] = request->answers[i];
+    for (size_t i = 0; i < segment->question_count; i++) {
+        answers[kept + i] = segment->outputs[live + i];
+        if (!invent_answer(session, &answers[kept + i]))
+            return false;
+    }
+    request->first_node = segment->next_node;
+    request->input_count = live;
+    request->inputs = segment->outputs;
+    request->answer_count = kept + segment->question_count;
+    request->answers = answers;
+    return true;
+}
+
+static void compile_segments(struct session *session) {
+    struct segment *segments[SEGMENTS_MAX] = {0};
+
+    for (size_t i = 0; i < SEGMENTS_MAX; i++) {
+        if (compile(&session->request, &session->options, &segments[i], &session->err) < 0) {
+            REQUIRE(session->err.code != ERROR_NONE && session->err.code != ERROR_INTERNAL);
+            break;
+        }
+        require_sound_plan(segments[i]->plan, session->options.caps);
+        pack_weights(segments[i], &session->err);
+        if (segments[i]->end != SEGMENT_QUESTION || !ask_next(session, segments[i]))
+            break;
+    }
+    for (size_t i = 0; i < SEGMENTS_MAX; i++)
+        segment_free(segments[i]);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    AUTO_CLOSE int fd = memfd_with(data, size);
+    AUTO(arena) *memory = arena_new(GIB);
+    AUTO(model) *model = NULL;
+    struct session session = {
+        .memory = memory,
+        .options.caps = devices[size % COUNT_OF(devices)],
+        .options.precision = size / COUNT_OF(devices) % (PRECISION_FP16 + 1),
+    };
+
+    REQUIRE(memory);
+    if (import(fd, &model, &session.err) < 0) {
+        REQUIRE(session.err.code != ERROR_NONE && session.err.code != ERROR_INTERNAL);
+        return 0;
+    }
+    list_unsupported(model, session.options.caps, read_report, NULL, &session.err);
+    session.request = (struct segment_request){model, model->graph};
+    if (choose_inputs(&session) == 0)
+        compile_segments(&session);
+    return 0;
+}
