@@ -72,6 +72,7 @@ static const struct key keys[] = {
     {"gpu", "queues", TYPE_NUMBER, FIELD(engine.gpu.queues), 1, 64},
     {"gpu", "compile_threads", TYPE_NUMBER, FIELD(engine.gpu.compile_threads), 1, 1024},
     {"gpu", "submission_us", TYPE_NUMBER, FIELD(engine.gpu.submission_us), 1, MANY},
+    {"gpu", "slice_us", TYPE_NUMBER, FIELD(engine.gpu.slice_us), 1, MANY},
     {"gpu", "short_plan", TYPE_NUMBER, FIELD(engine.gpu.short_plan), 1, MANY},
 
     {"tuning", "effort", TYPE_NUMBER, FIELD(engine.effort), .words = effort_words},

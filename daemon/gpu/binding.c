@@ -3,22 +3,35 @@
 
 #include "gpu/instance.h"
 
-/* Up to this size, copying a tensor costs less than recording commands for its place. */
-#define CHEAP_COPY_BYTES (16 * KIB)
+int instance_need_bounce(struct gpu_instance *instance, size_t index, struct error *err) {
+    struct instance_port *port = &instance->ports[index];
+
+    if (port->bounce)
+        return 0;
+    return gpu_buffer_new(instance->gpu, GPU_MEMORY_DEVICE, GPU_USE_STAGING, port->bytes,
+                          &port->bounce, err);
+}
+
+int instance_need_staging(struct gpu_instance *instance, size_t index, struct error *err) {
+    struct instance_port *port = &instance->ports[index];
+    bool is_input = index < instance->plan->inputs.count;
+
+    if (port->staging)
+        return 0;
+    return gpu_buffer_new(instance->gpu, is_input ? GPU_MEMORY_UPLOAD : GPU_MEMORY_READBACK,
+                          GPU_USE_STAGING, port->bytes, &port->staging, err);
+}
 
 static int prepare_route(struct gpu_instance *instance, size_t index, struct error *err) {
     struct instance_port *port = &instance->ports[index];
     uint64_t route = instance->placements[index].route;
     bool is_input = index < instance->plan->inputs.count;
 
-    if (route == ROUTE_BOUNCED && !port->bounce)
-        return gpu_buffer_new(instance->gpu, GPU_MEMORY_DEVICE, GPU_USE_STAGING, port->bytes,
-                              &port->bounce, err);
+    if (route == ROUTE_BOUNCED)
+        return instance_need_bounce(instance, index, err);
     if (route != ROUTE_STAGED)
         return 0;
-    if (!port->staging &&
-        gpu_buffer_new(instance->gpu, is_input ? GPU_MEMORY_UPLOAD : GPU_MEMORY_READBACK,
-                       GPU_USE_STAGING, port->bytes, &port->staging, err) < 0)
+    if (instance_need_staging(instance, index, err) < 0)
         return -1;
     if (is_input)
         memcpy(port->staging->data, port->data, port->bytes);
@@ -86,7 +99,7 @@ static int record_binding(struct gpu_instance *instance, struct binding *binding
     if (commands_begin(pool, &binding->head, err) < 0)
         return -1;
     VkCommandBuffer commands = binding->head;
-    if (instance->timer)
+    if (instance->timer && !instance->batch.gathers)
         timer_start(instance->timer, commands);
     record_prologue(instance, commands);
     record_dispatches(instance, binding, executable->head, commands);
@@ -101,8 +114,8 @@ static int record_binding(struct gpu_instance *instance, struct binding *binding
 
     record_dispatches(instance, binding, executable->tail, commands);
     record_epilogue(instance, commands);
-    if (instance->timer)
-        timer_mark(instance->timer, commands, 1);
+    if (instance->timer && !instance->batch.scatters)
+        timer_stop(instance->timer, commands);
     return commands_end(pool, commands, err);
 }
 
@@ -157,18 +170,22 @@ static uint32_t next_seed(uint64_t *state) {
     return (uint32_t)(mixed >> 32);
 }
 
-int gpu_instance_bind(struct gpu_instance *instance, const struct gpu_job *job, struct error *err) {
-    uint64_t seed = job->seed;
-
-    instance_unbind(instance);
-    if (gpu_check_alive(instance->gpu, err) < 0 || place_all(instance, job, err) < 0 ||
-        find_binding(instance, &instance->binding, err) < 0) {
-        instance_unbind(instance);
+int instance_bind_placements(struct gpu_instance *instance, uint64_t seed, struct error *err) {
+    if (find_binding(instance, &instance->binding, err) < 0)
         return -1;
-    }
     instance->binding->last_use = ++instance->jobs;
     for (uint64_t offset = 0; offset < instance->plan->status_bytes; offset += STORAGE_ALIGNMENT)
         *cell_at(instance, offset) = (struct status_cell){.seed = next_seed(&seed)};
+    return 0;
+}
+
+int gpu_instance_bind(struct gpu_instance *instance, const struct gpu_job *job, struct error *err) {
+    instance_unbind(instance);
+    if (gpu_check_alive(instance->gpu, err) < 0 || place_all(instance, job, err) < 0 ||
+        instance_bind_placements(instance, job->seed, err) < 0) {
+        instance_unbind(instance);
+        return -1;
+    }
     return 0;
 }
 
@@ -189,6 +206,10 @@ int instance_collect(struct gpu_instance *instance, struct error *err) {
     if (gpu_check_alive(instance->gpu, err) < 0 ||
         (instance->status && check_faults(instance, err) < 0))
         return -1;
+    if (instance->batch.jobs) {
+        batch_collect(instance);
+        return 0;
+    }
     for (size_t i = instance->plan->inputs.count; i < instance->port_count; i++) {
         const struct instance_port *port = &instance->ports[i];
         if (instance->placements[i].route == ROUTE_STAGED)
@@ -203,6 +224,7 @@ void instance_unbind(struct gpu_instance *instance) {
     for (size_t i = 0; i < instance->port_count; i++)
         gpu_buffer_free(TAKE(instance->ports[i].buffer));
     instance->binding = NULL;
+    instance->batch = (struct batch){0};
     instance->queue = NULL;
     instance->pieces_submitted = 0;
     instance->failure.code = ERROR_NONE;

@@ -29,6 +29,15 @@ static struct gpu_config with_defaults(const struct gpu_config *given) {
     return config;
 }
 
+/* A slow device tends to come with a slow host, which could not feed it slices as short. */
+static void settle_slices(struct gpu *gpu) {
+    const double fast_flops = 5e12;
+    uint32_t fitting_us = gpu->caps.flops >= fast_flops ? 400 : 2000;
+
+    gpu->config.slice_us =
+        MIN(OR_DEFAULT(gpu->config.slice_us, fitting_us), gpu->config.submission_us);
+}
+
 /* With other features the same device runs other kernels, so their timings do not carry over. */
 static void add_features_to_identity(struct gpu *gpu) {
     char *identity = gpu->description.identity;
@@ -46,6 +55,7 @@ static int open_context(struct gpu *gpu, const struct gpu_config *config, struct
     if (device_create(gpu, &physical, err) < 0)
         return error_wrap(err, "%s", gpu->description.name);
     add_features_to_identity(gpu);
+    settle_slices(gpu);
 
     command_pools_init(gpu);
     fences_init(gpu);
@@ -110,6 +120,10 @@ const struct gpu_device *gpu_device(const struct gpu *gpu) {
 
 const struct caps *gpu_caps(const struct gpu *gpu) {
     return &gpu->caps;
+}
+
+uint32_t gpu_slice_us(const struct gpu *gpu) {
+    return gpu->config.slice_us;
 }
 
 bool gpu_imports_host_memory(const struct gpu *gpu) {

@@ -8,6 +8,8 @@
 /* What a dispatch costs before it does any work, and the share of the peak that kernels reach. */
 #define DISPATCH_NS 2000.0
 #define EFFICIENCY 0.5
+/* A plan up to this many slices long is not worth cutting. */
+#define UNCUT_SLICES 1.5
 
 static double dispatch_ns(const struct caps *caps, const struct dispatch *dispatch) {
     bool matrix = dispatch->pipeline.spirv->needs & FEATURE_MATRIX_F16;
@@ -17,22 +19,50 @@ static double dispatch_ns(const struct caps *caps, const struct dispatch *dispat
     return DISPATCH_NS + MAX(arithmetic, traffic) / EFFICIENCY * (double)NS_PER_S;
 }
 
-struct range executable_next_piece(const struct gpu_executable *executable, size_t first,
-                                   size_t end) {
-    const struct gpu *gpu = executable->gpu;
-    double left_ns = (double)(gpu->config.submission_us * NS_PER_US);
-    struct range piece = {first, first};
+/* The longest run from `first` that takes no more than `limit_us`, or else one dispatch. */
+static struct piece cut(const struct gpu_executable *executable, size_t first, size_t end,
+                        uint32_t limit_us) {
+    struct piece piece = {{first, first}};
 
-    while (piece.end < end && piece.end - first < PIECE_DISPATCHES_MAX) {
-        left_ns -= dispatch_ns(&gpu->caps, &executable->plan->dispatches.items[piece.end]);
-        if (left_ns < 0 && piece.end > first)
+    for (size_t i = first; i < MIN(end, first + PIECE_DISPATCHES_MAX); i++) {
+        double ns = dispatch_ns(&executable->gpu->caps, &executable->plan->dispatches.items[i]);
+        if (i > first && piece.estimate_ns + ns > (double)(limit_us * NS_PER_US))
             break;
-        piece.end++;
+        piece.estimate_ns += ns;
+        piece.dispatches.end++;
     }
     return piece;
 }
 
+struct range executable_next_piece(const struct gpu_executable *executable, size_t first,
+                                   size_t end) {
+    return cut(executable, first, end, executable->gpu->config.submission_us).dispatches;
+}
+
+/* The head and the tail cannot be cut, so they count towards the pieces that they go with. */
+static int cut_body(struct gpu_executable *executable, struct error *err) {
+    struct range body = executable->body;
+    double unplaced_ns = 0;
+
+    for (size_t first = 0; first < executable->tail.end;) {
+        struct piece piece =
+            cut(executable, first, executable->tail.end, executable->gpu->config.slice_us);
+        first = piece.dispatches.end;
+        unplaced_ns += piece.estimate_ns;
+        struct range inside = {MAX(piece.dispatches.first, body.first), MIN(first, body.end)};
+        if (inside.first >= inside.end)
+            continue;
+        if (!ARRAY_PUSH(NULL, &executable->pieces, (struct piece){inside, unplaced_ns}))
+            return error_no_memory(err);
+        unplaced_ns = 0;
+    }
+    if (executable->pieces.count > 0)
+        executable->pieces.items[executable->pieces.count - 1].estimate_ns += unplaced_ns;
+    return 0;
+}
+
 static int divide(struct gpu_executable *executable, struct error *err) {
+    const struct gpu_config *config = &executable->gpu->config;
     const struct plan *plan = executable->plan;
     size_t count = plan->dispatches.count;
     double total_ns = 0;
@@ -44,16 +74,25 @@ static int divide(struct gpu_executable *executable, struct error *err) {
     executable->body = (struct range){plan->head_count, count - plan->tail_count};
     executable->tail = (struct range){count - plan->tail_count, count};
 
-    if (count <= executable->gpu->config.short_plan &&
-        executable_next_piece(executable, 0, count).end == count)
+    if (count <= MIN(config->short_plan, PIECE_DISPATCHES_MAX) &&
+        total_ns <= UNCUT_SLICES * (double)(config->slice_us * NS_PER_US))
         return 0;
-    for (size_t first = executable->body.first; first < executable->body.end;) {
-        struct range piece = executable_next_piece(executable, first, executable->body.end);
-        if (!ARRAY_PUSH(NULL, &executable->pieces, piece))
-            return error_no_memory(err);
-        first = piece.end;
-    }
-    return 0;
+    return cut_body(executable, err);
+}
+
+struct gpu_slice gpu_executable_slice(const struct gpu_executable *executable, size_t first,
+                                      bool brief) {
+    const struct piece *pieces = executable->pieces.items;
+    size_t count = executable->pieces.count;
+    double limit_ns = brief ? 0 : (double)(executable->gpu->config.submission_us * NS_PER_US);
+    size_t end = first + 1;
+
+    if (count == 0)
+        return (struct gpu_slice){.end = 1, .share = 1, .is_last = true};
+    double ns = pieces[first].estimate_ns;
+    while (end < MIN(count, first + SLICE_PIECES_MAX) && ns + pieces[end].estimate_ns <= limit_ns)
+        ns += pieces[end++].estimate_ns;
+    return (struct gpu_slice){end, MIN(ns / (double)executable->estimate_ns, 1), end == count};
 }
 
 /* The size of what a storage lies in, or 0 if that does not exist. */
@@ -289,4 +328,8 @@ const struct plan *gpu_executable_plan(const struct gpu_executable *executable) 
 
 uint64_t gpu_executable_estimate_ns(const struct gpu_executable *executable) {
     return executable->estimate_ns;
+}
+
+uint64_t gpu_dispatch_estimate_ns(const struct gpu *gpu, const struct dispatch *dispatch) {
+    return (uint64_t)MIN(dispatch_ns(&gpu->caps, dispatch), (double)(INT64_MAX / 2));
 }

@@ -29,6 +29,19 @@ DEFINE_AUTO(gpu_executable)
 const struct plan *gpu_executable_plan(const struct gpu_executable *executable);
 /* A rough guess at a job's GPU time, from the plan's arithmetic and traffic. */
 uint64_t gpu_executable_estimate_ns(const struct gpu_executable *executable);
+uint64_t gpu_dispatch_estimate_ns(const struct gpu *gpu, const struct dispatch *dispatch);
+
+/* What one submission holds of a job. A long plan is cut into pieces, and a slice is some of them.
+ */
+struct gpu_slice {
+    size_t end;   /* the piece that the next slice starts with */
+    double share; /* of the job's time, by estimate */
+    bool is_last;
+};
+
+/* The slice from piece `first`: about `slice_us` long if `brief`, else up to `submission_us`. */
+struct gpu_slice gpu_executable_slice(const struct gpu_executable *executable, size_t first,
+                                      bool brief);
 
 /* Whether the pipeline is in the registry. Never blocks. */
 bool gpu_has_pipeline(struct gpu *gpu, const struct pipeline_key *key);
@@ -69,6 +82,11 @@ struct gpu_job {
 /* Makes `job` the instance's next one. References its buffers until it is finished, and copies the
  * inputs that need staging. An output's `data` must stay valid until then. */
 int gpu_instance_bind(struct gpu_instance *instance, const struct gpu_job *job, struct error *err);
+/* The same for `count` jobs as one. Each tensor of the plan is cut into `capacity` equal parts, and
+ * job i has part i. An output with neither buffer nor data is not wanted. The array and all that it
+ * points to stay the caller's, and must be valid until the batch is finished. */
+int gpu_instance_bind_batch(struct gpu_instance *instance, const struct gpu_job *jobs, size_t count,
+                            size_t capacity, struct error *err);
 
 enum {
     GPU_SUBMIT_MAX = 64
@@ -77,6 +95,14 @@ enum {
 /* Starts the bound jobs of up to GPU_SUBMIT_MAX instances with one call to the least busy queue.
  * Never waits for the GPU. On failure none has started, and all are unbound. */
 int gpu_submit(struct gpu_instance *const *instances, size_t count, struct error *err);
+
+/* For a caller that decides itself when each slice goes: submits the next one of each instance, all
+ * with one call. Several instances must all be at their first. Every submission must have ended
+ * before its instances are finished, abandoned or freed. On failure the instances stay bound. */
+int gpu_submit_slices(struct gpu_instance *const *instances, size_t count, bool brief,
+                      struct submission **ret, struct error *err);
+/* Lets go of a bound job that will not be finished. */
+void gpu_instance_abandon(struct gpu_instance *instance);
 
 #define GPU_WAIT_FOREVER UINT64_MAX
 

@@ -22,13 +22,14 @@ struct gpu_config {
     bool refuse_software;        /* fail with ERROR_NO_DEVICE rather than run on the CPU */
     const char *cache_directory; /* for the pipeline cache; NULL: none is kept */
 
-    uint32_t queues;               /* that jobs are spread over; 4, or as many as there are */
-    uint32_t compile_threads;      /* for one plan's pipelines; the number of cores */
-    uint32_t idle_pipelines;       /* that stay cached while no plan uses them; 1,024 */
-    uint32_t submission_us;        /* estimated GPU time at which a plan is split; 4,000 */
-    uint32_t short_plan;           /* dispatches up to which a job is one command buffer; 256 */
-    uint64_t memory_bytes;         /* that the pools may take from one heap; all of it */
-    uint64_t cached_bytes;         /* of empty memory blocks kept for reuse; 256 MiB */
+    uint32_t queues;          /* that jobs are spread over; 4, or as many as there are */
+    uint32_t compile_threads; /* for one plan's pipelines; the number of cores */
+    uint32_t idle_pipelines;  /* that stay cached while no plan uses them; 1,024 */
+    uint32_t submission_us;   /* estimated GPU time of a long plan's submissions; 4,000 */
+    uint32_t slice_us;     /* the same while others may want the GPU; 400, or 2,000 if it is slow */
+    uint32_t short_plan;   /* dispatches up to which a job is one command buffer; 256 */
+    uint64_t memory_bytes; /* that the pools may take from one heap; all of it */
+    uint64_t cached_bytes; /* of empty memory blocks kept for reuse; 256 MiB */
     uint64_t staging_bytes;        /* that one upload or download holds; 8 MiB */
     uint64_t pipeline_cache_bytes; /* of the file; 256 MiB */
 
@@ -73,11 +74,20 @@ DEFINE_AUTO(gpu)
 
 const struct gpu_device *gpu_device(const struct gpu *gpu);
 const struct caps *gpu_caps(const struct gpu *gpu);
+uint32_t gpu_slice_us(const struct gpu *gpu);
 bool gpu_imports_host_memory(const struct gpu *gpu);
 
 bool gpu_is_lost(const struct gpu *gpu);
 /* Treats the device as lost from now on. Work that is on it is still waited for. */
 void gpu_abandon(struct gpu *gpu);
+
+/* Work that was given to a queue. */
+struct submission;
+/* Whether the GPU has finished with it. If it has because the device is lost, the context says so.
+ */
+bool submission_wait(struct submission *submission, uint64_t timeout_ns);
+/* Drops a reference, after waiting for the GPU. */
+void submission_free(struct submission *submission);
 
 /* Writes the pipeline cache if pipelines were compiled since it was last written. Blocks. */
 int gpu_save_pipelines(struct gpu *gpu, struct error *err);

@@ -42,6 +42,21 @@ static int allocate_buffers(struct gpu_instance *instance, struct error *err) {
                           &instance->state, err);
 }
 
+/* Each piece is timed by itself, so that what runs between two of them is not counted. */
+static int record_piece(struct gpu_instance *instance, size_t index, struct error *err) {
+    const struct gpu_executable *executable = instance->executable;
+
+    if (commands_begin(instance->commands, &instance->pieces[index], err) < 0)
+        return -1;
+    VkCommandBuffer commands = instance->pieces[index];
+    if (instance->timer && index > 0)
+        timer_mark(instance->timer, commands, (uint32_t)(2 * index));
+    record_dispatches(instance, NULL, executable->pieces.items[index].dispatches, commands);
+    if (instance->timer && index + 1 < executable->pieces.count)
+        timer_mark(instance->timer, commands, (uint32_t)(2 * index + 1));
+    return commands_end(instance->commands, commands, err);
+}
+
 static int prepare_body(struct gpu_instance *instance, struct error *err) {
     const struct gpu_executable *executable = instance->executable;
 
@@ -51,13 +66,9 @@ static int prepare_body(struct gpu_instance *instance, struct error *err) {
             return -1;
         write_set(instance, i, *set);
     }
-    for (size_t i = 0; i < executable->pieces.count; i++) {
-        if (commands_begin(instance->commands, &instance->pieces[i], err) < 0)
+    for (size_t i = 0; i < executable->pieces.count; i++)
+        if (record_piece(instance, i, err) < 0)
             return -1;
-        record_dispatches(instance, NULL, executable->pieces.items[i], instance->pieces[i]);
-        if (commands_end(instance->commands, instance->pieces[i], err) < 0)
-            return -1;
-    }
     return 0;
 }
 
@@ -72,12 +83,12 @@ int gpu_instance_new(struct gpu_executable *executable, struct gpu_instance **re
     instance->executable = executable;
     instance->gpu = gpu;
     instance->plan = executable->plan;
+    if (gpu->timestamp_bits > 0 && !gpu->config.no_timestamps &&
+        timer_new(gpu, 2 * (uint32_t)MAX(executable->pieces.count, 1), &instance->timer, err) < 0)
+        return -1;
     if (allocate_tables(instance, err) < 0 || allocate_buffers(instance, err) < 0 ||
         command_pool_borrow(gpu, &instance->commands, err) < 0 || record_setup(instance, err) < 0 ||
         prepare_body(instance, err) < 0)
-        return -1;
-    if (gpu->timestamp_bits > 0 && !gpu->config.no_timestamps &&
-        timer_new(gpu, 2, &instance->timer, err) < 0)
         return -1;
     *ret = TAKE(instance);
     return 0;

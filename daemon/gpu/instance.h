@@ -13,13 +13,23 @@ enum {
     BINDINGS_MAX = 16,
     FILLERS = 64,
     PIECE_DISPATCHES_MAX = 1024,
+    SLICE_PIECES_MAX = 32,
     /* One runs and one waits, so the GPU never idles and an urgent job waits for two at most. */
     PIECES_IN_FLIGHT = 2,
 };
 
+/* Up to this size, copying a tensor costs less than recording commands for its place. */
+#define CHEAP_COPY_BYTES (16 * KIB)
+
 /* Of a plan's dispatches. */
 struct range {
     size_t first, end;
+};
+
+/* The least of a long plan's body that is submitted at a time. */
+struct piece {
+    struct range dispatches;
+    double estimate_ns; /* with the head in the first, and the tail in the last */
 };
 
 struct gpu_executable {
@@ -31,17 +41,18 @@ struct gpu_executable {
     uint64_t estimate_ns;
 
     struct range head, body, tail;
-    /* The body's submissions. A short plan has none: each binding records it whole, since every
+    /* A short plan has none: each binding records it whole, since every
      * further command buffer adds to a job's latency. */
-    ARRAY(struct range) pieces;
+    ARRAY(struct piece) pieces;
 };
 
 /* How shaders reach one of a job's tensors. */
 enum route {
-    ROUTE_NONE,    /* it is empty */
-    ROUTE_DIRECT,  /* in place */
-    ROUTE_STAGED,  /* through mapped memory, copied by the host */
-    ROUTE_BOUNCED, /* through device memory, copied by the GPU */
+    ROUTE_NONE,     /* it is empty */
+    ROUTE_DIRECT,   /* in place */
+    ROUTE_STAGED,   /* through mapped memory, copied by the host */
+    ROUTE_BOUNCED,  /* through device memory, copied by the GPU */
+    ROUTE_GATHERED, /* the same, in parts, by a batch's own commands */
 };
 
 /* All that the recorded commands assume about a tensor. Compared with memcmp. */
@@ -68,6 +79,13 @@ struct binding {
     uint64_t last_use;          /* 0: it matches nothing */
 };
 
+/* The jobs that are bound as one. Zeroed while the job is a single one. */
+struct batch {
+    const struct gpu_job *jobs;
+    size_t count, capacity;
+    bool gathers, scatters; /* some input, or output, has ROUTE_GATHERED */
+};
+
 struct gpu_instance {
     struct gpu *gpu;
     struct gpu_executable *executable;
@@ -79,12 +97,13 @@ struct gpu_instance {
 
     struct descriptor_pile descriptors;
     struct command_pool *commands;
-    struct timer *timer; /* NULL: jobs are not timed */
+    struct timer *timer; /* two marks a piece; NULL: jobs are not timed */
     VkDescriptorSet *body_sets;
     VkCommandBuffer *pieces;
     VkCommandBuffer setup; /* fills `state`, in front of the first job */
     bool set_up;
-    VkCommandBuffer scratch; /* for measuring */
+    VkCommandBuffer scratch;         /* for measuring */
+    VkCommandBuffer gather, scatter; /* around a batch */
 
     size_t port_count; /* the inputs, then the outputs */
     struct instance_port *ports;
@@ -95,6 +114,7 @@ struct gpu_instance {
 
     /* The job. */
     struct binding *binding; /* NULL: there is none */
+    struct batch batch;
     struct queue *queue;
     size_t pieces_submitted;
     struct submission *in_flight[PIECES_IN_FLIGHT]; /* the oldest first */
@@ -122,7 +142,16 @@ void record_prologue(const struct gpu_instance *instance, VkCommandBuffer comman
 void record_epilogue(const struct gpu_instance *instance, VkCommandBuffer commands);
 
 /* binding.c */
+/* These make a port's buffer if it has none yet. */
+int instance_need_bounce(struct gpu_instance *instance, size_t index, struct error *err);
+int instance_need_staging(struct gpu_instance *instance, size_t index, struct error *err);
+/* The last step of binding, once `placements` are set. */
+int instance_bind_placements(struct gpu_instance *instance, uint64_t seed, struct error *err);
 /* Checks for faults and copies the staged outputs, once the GPU has run the job. */
 int instance_collect(struct gpu_instance *instance, struct error *err);
 /* Waits for what is on the GPU, and lets go of the job. */
 void instance_unbind(struct gpu_instance *instance);
+
+/* batch.c */
+/* Copies each job's part of the staged outputs. */
+void batch_collect(const struct gpu_instance *instance);

@@ -3,66 +3,95 @@
 #include "gpu/instance.h"
 
 enum {
-    /* The setup, the head, a piece and the tail. */
-    COMMANDS_PER_STEP = 4
+    /* Its pieces, and whatever goes before the first and after the last. */
+    COMMANDS_PER_SLICE = SLICE_PIECES_MAX + 8
 };
 
+static struct gpu_slice next_slice(const struct gpu_instance *instance, bool brief) {
+    return gpu_executable_slice(instance->executable, instance->pieces_submitted, brief);
+}
+
 /* Lists the command buffers of the job's next submission. */
-static size_t next_step(const struct gpu_instance *instance, VkCommandBuffer *commands) {
+static size_t next_step(const struct gpu_instance *instance, bool brief,
+                        VkCommandBuffer *commands) {
+    struct gpu_slice slice = next_slice(instance, brief);
     size_t pieces = instance->executable->pieces.count;
-    size_t piece = instance->pieces_submitted;
     size_t count = 0;
 
     if (!instance->set_up)
         commands[count++] = instance->setup;
-    if (piece == 0)
+    if (instance->pieces_submitted == 0) {
+        if (instance->batch.gathers)
+            commands[count++] = instance->gather;
         commands[count++] = instance->binding->head;
-    if (piece < pieces)
+    }
+    for (size_t piece = instance->pieces_submitted; piece < MIN(slice.end, pieces); piece++)
         commands[count++] = instance->pieces[piece];
-    if (piece + 1 == pieces)
-        commands[count++] = instance->binding->tail;
+    if (slice.is_last) {
+        if (pieces > 0)
+            commands[count++] = instance->binding->tail;
+        if (instance->batch.scatters)
+            commands[count++] = instance->scatter;
+    }
     return count;
 }
 
-/* Submits later pieces while there is room. One queue keeps them in order. */
-static void feed(struct gpu_instance *instance) {
-    for (int i = 0; i < PIECES_IN_FLIGHT; i++) {
-        VkCommandBuffer commands[COMMANDS_PER_STEP];
-        if (instance->pieces_submitted >= instance->executable->pieces.count ||
-            instance->failure.code != ERROR_NONE)
-            return;
-        if (!instance->in_flight[i] &&
-            submit(instance->gpu, instance->queue, commands, next_step(instance, commands),
-                   &instance->in_flight[i], &instance->failure) == 0)
-            instance->pieces_submitted++;
-    }
-}
-
-static int start(struct gpu_instance *const *instances, size_t count, struct error *err) {
+/* A job's slices all go to one queue, which keeps them in order. */
+int gpu_submit_slices(struct gpu_instance *const *instances, size_t count, bool brief,
+                      struct submission **ret, struct error *err) {
     struct gpu *gpu = instances[0]->gpu;
-    struct queue *queue = queue_choose(gpu);
-    VkCommandBuffer commands[GPU_SUBMIT_MAX * COMMANDS_PER_STEP];
+    struct queue *queue = instances[0]->queue ? instances[0]->queue : queue_choose(gpu);
+    VkCommandBuffer commands[GPU_SUBMIT_MAX * COMMANDS_PER_SLICE];
     size_t command_count = 0;
-    struct submission *submission;
 
     if (count > GPU_SUBMIT_MAX)
         return error_set(err, ERROR_INTERNAL, "too many jobs for one submission");
     for (size_t i = 0; i < count; i++) {
-        if (instances[i]->gpu != gpu)
+        const struct gpu_instance *instance = instances[i];
+        if (instance->gpu != gpu)
             return error_set(err, ERROR_DEVICE_LOST, "the GPU was lost; try again");
-        if (!instances[i]->binding || instances[i]->queue)
+        if (!instance->binding ||
+            (instance->queue &&
+             (count > 1 || instance->pieces_submitted >= instance->executable->pieces.count)))
             return error_set(err, ERROR_INTERNAL, "an instance has no job to start");
-        if (instances[i]->timer)
-            timer_rearm(instances[i]->timer);
-        command_count += next_step(instances[i], commands + command_count);
+        if (instance->timer && !instance->queue)
+            timer_rearm(instance->timer);
+        command_count += next_step(instance, brief, commands + command_count);
     }
-    if (submit(gpu, queue, commands, command_count, &submission, err) < 0)
+    if (submit(gpu, queue, commands, command_count, ret, err) < 0)
+        return -1;
+    for (size_t i = 0; i < count; i++) {
+        instances[i]->queue = queue;
+        instances[i]->set_up = true;
+        instances[i]->pieces_submitted = next_slice(instances[i], brief).end;
+    }
+    return 0;
+}
+
+void gpu_instance_abandon(struct gpu_instance *instance) {
+    instance_unbind(instance);
+}
+
+/* Submits later pieces while there is room. */
+static void feed(struct gpu_instance *instance) {
+    for (int i = 0; i < PIECES_IN_FLIGHT; i++) {
+        if (instance->pieces_submitted >= instance->executable->pieces.count ||
+            instance->failure.code != ERROR_NONE)
+            return;
+        if (!instance->in_flight[i])
+            gpu_submit_slices(&instance, 1, true, &instance->in_flight[i], &instance->failure);
+    }
+}
+
+static int start(struct gpu_instance *const *instances, size_t count, struct error *err) {
+    struct submission *submission;
+
+    if (instances[0]->queue)
+        return error_set(err, ERROR_INTERNAL, "an instance has no job to start");
+    if (gpu_submit_slices(instances, count, true, &submission, err) < 0)
         return -1;
     for (size_t i = 0; i < count; i++) {
         instances[i]->in_flight[0] = i == 0 ? submission : submission_ref(submission);
-        instances[i]->queue = queue;
-        instances[i]->set_up = true;
-        instances[i]->pieces_submitted = 1;
         feed(instances[i]);
     }
     return 0;

@@ -2,7 +2,8 @@
 
 enum {
     POOLED_MARKS = 2,
-    TIMERS_PER_BATCH = 64
+    TIMERS_PER_BATCH = 64,
+    MARKS_PER_READ = 64,
 };
 
 /* Given a null `pool`, the timer creates one of `pool_marks` queries. The timer of a pool's first
@@ -91,15 +92,24 @@ void timer_mark(const struct timer *timer, VkCommandBuffer commands, uint32_t ma
                         timer->first + mark);
 }
 
-int timer_read(const struct timer *timer, uint32_t count, uint64_t *ret_ticks, struct error *err) {
-    VkResult result = vkGetQueryPoolResults(timer->gpu->device, timer->pool, timer->first, count,
-                                            count * sizeof *ret_ticks, ret_ticks, sizeof *ret_ticks,
-                                            VK_QUERY_RESULT_64_BIT);
+void timer_stop(const struct timer *timer, VkCommandBuffer commands) {
+    timer_mark(timer, commands, timer->count - 1);
+}
+
+static int read_marks(const struct timer *timer, uint32_t first, uint32_t count,
+                      uint64_t *ret_ticks, struct error *err) {
+    VkResult result = vkGetQueryPoolResults(timer->gpu->device, timer->pool, timer->first + first,
+                                            count, count * sizeof *ret_ticks, ret_ticks,
+                                            sizeof *ret_ticks, VK_QUERY_RESULT_64_BIT);
 
     /* A lost device may signal the fence of work that it never finished. */
     if (result == VK_NOT_READY)
         result = VK_ERROR_DEVICE_LOST;
     return VK_CHECK(timer->gpu, result, "read the GPU's clock", err);
+}
+
+int timer_read(const struct timer *timer, uint32_t count, uint64_t *ret_ticks, struct error *err) {
+    return read_marks(timer, 0, count, ret_ticks, err);
 }
 
 uint64_t ticks_between_ns(const struct gpu *gpu, uint64_t start, uint64_t end) {
@@ -109,10 +119,16 @@ uint64_t ticks_between_ns(const struct gpu *gpu, uint64_t start, uint64_t end) {
 }
 
 int timer_elapsed(const struct timer *timer, uint64_t *ret_ns, struct error *err) {
-    uint64_t ticks[2];
+    uint64_t ticks[MARKS_PER_READ];
+    uint64_t elapsed_ns = 0;
 
-    if (timer_read(timer, COUNT_OF(ticks), ticks, err) < 0)
-        return -1;
-    *ret_ns = ticks_between_ns(timer->gpu, ticks[0], ticks[1]);
+    for (uint32_t first = 0; first < timer->count; first += MARKS_PER_READ) {
+        uint32_t count = MIN(timer->count - first, MARKS_PER_READ);
+        if (read_marks(timer, first, count, ticks, err) < 0)
+            return -1;
+        for (uint32_t i = 0; i + 1 < count; i += 2)
+            elapsed_ns += ticks_between_ns(timer->gpu, ticks[i], ticks[i + 1]);
+    }
+    *ret_ns = elapsed_ns;
     return 0;
 }

@@ -24,9 +24,11 @@ void timer_rearm(const struct timer *timer);
 void timer_start(const struct timer *timer, VkCommandBuffer commands);
 /* Records a later mark, taken when all earlier commands have ended. */
 void timer_mark(const struct timer *timer, VkCommandBuffer commands, uint32_t mark);
+/* Records the last one. */
+void timer_stop(const struct timer *timer, VkCommandBuffer commands);
 
 /* The first `count` marks, in ticks, after their submission has ended. */
 int timer_read(const struct timer *timer, uint32_t count, uint64_t *ret_ticks, struct error *err);
 uint64_t ticks_between_ns(const struct gpu *gpu, uint64_t start, uint64_t end);
-/* From mark 0 to mark 1. */
+/* From mark 0 to mark 1, plus from 2 to 3, and so on. */
 int timer_elapsed(const struct timer *timer, uint64_t *ret_ns, struct error *err);

@@ -3,8 +3,6 @@
 
 #include "gpu/context.h"
 
-struct submission;
-
 void fences_init(struct gpu *gpu);
 
 /* The least busy queue; the first of them while the GPU is idle. */
@@ -17,11 +15,5 @@ struct command_pool;
 int submit_and_wait(struct gpu *gpu, struct command_pool *pool, VkCommandBuffer commands,
                     struct error *err);
 
-/* Whether the GPU has finished with it. If it has because the device is lost, the context says so.
- */
-bool submission_wait(struct submission *submission, uint64_t timeout_ns);
-
 struct submission *submission_ref(struct submission *submission);
-/* Drops a reference, after waiting for the GPU. */
-void submission_free(struct submission *submission);
 DEFINE_AUTO(submission)
