@@ -419,6 +419,96 @@ uint64_t vki_job_gpu_ns(const vki_job *job);
 uint64_t vki_job_queue_ns(const vki_job *job);
 uint32_t vki_job_batch_size(const vki_job *job);
 
+/* Pictures: images as a job's inputs and outputs, converted on the GPU */
+
+/* In pixels from the top left corner, where the first pixel spans 0 to 1. */
+typedef struct vki_box {
+    float x, y, width, height;
+} vki_box;
+
+typedef enum vki_fit {
+    VKI_FIT_STRETCH = 0,
+    VKI_FIT_CROP = 1,      /* the largest centred part that has the tensor's proportions */
+    VKI_FIT_LETTERBOX = 2, /* all of it, centred between bars of `fill` */
+} vki_fit;
+
+typedef enum vki_filter {
+    VKI_FILTER_LINEAR = 0, /* antialiased when it shrinks */
+    VKI_FILTER_NEAREST = 1,
+} vki_filter;
+
+/* What lies beyond the image. */
+typedef enum vki_clamp {
+    VKI_CLAMP_EDGE = 0,
+    VKI_CLAMP_BORDER = 1, /* `fill` */
+} vki_clamp;
+
+typedef enum vki_layout {
+    VKI_CHANNELS_ANY = 0, /* first, unless only the other way makes sense */
+    VKI_CHANNELS_FIRST = 1,
+    VKI_CHANNELS_LAST = 2,
+} vki_layout;
+
+typedef enum vki_matrix {
+    VKI_MATRIX_BT601 = 0,
+    VKI_MATRIX_BT709 = 1,
+} vki_matrix;
+
+typedef struct vki_picture_options {
+    size_t size;
+    vki_layout layout;
+    uint32_t bgr; /* nonzero: the tensor's first channel is blue */
+    /* Of NV12. Nonzero `full_range`: Y runs from 0 to 255 rather than from 16 to 235. */
+    vki_matrix matrix;
+    uint32_t full_range;
+    /* An element is (sample * range - mean) / std, for red, green and blue samples from 0 to 1. By
+     * default the range is 255 for integers and else 1, and std is 1. */
+    float range, mean[3], std[3];
+
+    /* The rest is for inputs. */
+    float fill[3]; /* samples */
+    vki_fit fit;
+    vki_filter filter;
+    vki_clamp clamp;
+    /* The tensor's shape. Default: the model's. Where a size is -1, the batch is the number of
+     * crops, there are 3 channels, and a side follows the first crop. */
+    uint32_t rank;
+    const int64_t *shape;
+    /* One for each picture of the batch; further pictures are all `fill`. They may reach beyond
+     * the image. Default: the whole image. */
+    const vki_box *crops;
+    size_t crop_count;
+} vki_picture_options;
+
+/* Each run makes the input from the image anew. Other crops, formats and sizes of image cost no new
+ * plan. The job keeps the image alive, and copies the options. NULL takes the input away. */
+vki_status vki_job_set_picture(vki_job *job, size_t index, vki_image *image,
+                               const vki_picture_options *options, vki_error *error);
+/* Each run writes the output to the image. It must be one picture of the image's size, of 1, 3 or 4
+ * channels. vki_job_output() then gives its type and shape alone. NULL undoes this. */
+vki_status vki_job_set_output_picture(vki_job *job, size_t index, vki_image *image,
+                                      const vki_picture_options *options, vki_error *error);
+
+/* `source`, in the image, is resized to `target`, in the tensor. So the model's x is the image's
+ * source.x + (x - target.x) * source.width / target.width, and likewise its y. */
+typedef struct vki_placement {
+    vki_box source, target;
+} vki_placement;
+
+/* The tensor that a picture becomes. Only the library makes these, and it may add fields. */
+typedef struct vki_picture_info {
+    vki_dtype dtype;
+    uint32_t rank;
+    const int64_t *shape;
+    vki_layout layout;
+    uint32_t batch, channels, height, width;
+    size_t placement_count; /* one for each crop */
+    const vki_placement *placements;
+} vki_picture_info;
+
+/* Valid until the input is changed. NULL unless it is a picture. */
+const vki_picture_info *vki_job_picture(const vki_job *job, size_t index);
+
 /* Events: the end of something that was submitted */
 
 #define VKI_FOREVER (-1)

@@ -48,10 +48,12 @@ void vki_job_free(vki_job *job) {
     }
     for (size_t i = 0; job->inputs && i < job->model->inputs.count; i++) {
         vki_buffer_free(job->inputs[i].buffer);
+        vki_picture_free(job->inputs[i].picture);
         stash_clear(&job->inputs[i].stash);
     }
     for (size_t i = 0; job->outputs && i < job->model->outputs.count; i++) {
         vki_buffer_free(job->outputs[i].buffer);
+        vki_picture_free(job->outputs[i].picture);
         stash_clear(&job->outputs[i].stash);
         vki_job_drop_spill(&job->outputs[i]);
     }
@@ -120,6 +122,11 @@ static vki_status hold_buffer(const vki_job *job, const char *name, vki_buffer *
     return VKI_OK;
 }
 
+static void drop_picture(struct job_picture **picture) {
+    vki_picture_free(*picture);
+    *picture = NULL;
+}
+
 static void describe_input(struct job_input *input, const vki_tensor *tensor) {
     Vkip__Tensor *wire = &input->wire;
 
@@ -148,10 +155,12 @@ vki_status vki_job_set_input(vki_job *job, size_t index, const vki_tensor *tenso
 
     if (!tensor) {
         input->is_set = false;
+        drop_picture(&input->picture);
         return hold_buffer(job, name, &input->buffer, NULL, 0, 0, error);
     }
     TRY(measure(name, tensor, &bytes, error));
     TRY(hold_buffer(job, name, &input->buffer, tensor->buffer, tensor->offset, bytes, error));
+    drop_picture(&input->picture);
     describe_input(input, tensor);
     return VKI_OK;
 }
@@ -200,6 +209,7 @@ vki_status vki_job_set_output(vki_job *job, size_t index, vki_buffer *buffer, ui
     const char *name = job->model->outputs.items[index].name;
 
     TRY(hold_buffer(job, name, &output->buffer, buffer, offset, capacity, error));
+    drop_picture(&output->picture);
     output->offset = offset;
     output->capacity = capacity;
     output->has_result = false;
@@ -221,6 +231,8 @@ Vkip__Shapes vki_job_shapes(vki_job *job) {
         struct job_input *input = &job->inputs[i];
         if (!input->is_set)
             continue;
+        if (input->picture)
+            input->wire.picture = vki_picture_describe(input->picture);
         /* An input in its own place needs no name. */
         input->wire.name = shapes.n_inputs == i ? NULL : (char *)job->model->inputs.items[i].name;
         shapes.inputs[shapes.n_inputs++] = &input->wire;

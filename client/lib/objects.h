@@ -62,6 +62,7 @@ struct stash {
 };
 
 struct job_input {
+    struct job_picture *picture; /* if it is made from an image */
     bool is_set;
     Vkip__Tensor wire;
     int64_t shape[LIMIT_RANK];
@@ -70,6 +71,7 @@ struct job_input {
 };
 
 struct job_output {
+    struct job_picture *picture; /* if it becomes an image */
     bool unwanted;
     Vkip__Output wire;
     vki_buffer *buffer; /* the caller's */
@@ -110,6 +112,10 @@ void vki_image_describe(const vki_image *image, struct wire_image *wire);
 vki_status vki_stash_copy(struct stash *stash, const void *data, size_t bytes, vki_error *error);
 /* False if the type or shape is not one that a tensor can have. */
 bool vki_tensor_bytes(vki_dtype dtype, size_t rank, const int64_t *shape, uint64_t *ret);
+
+/* Just before each request. The message points into the picture. */
+Vkip__Picture *vki_picture_describe(struct job_picture *picture);
+void vki_picture_free(struct job_picture *picture);
 
 vki_status vki_job_check_idle(const vki_job *job, vki_error *error);
 /* The job's model and inputs. The message points into the job. */

@@ -29,7 +29,9 @@ static void describe_output(vki_client *client, struct job_output *output) {
     vki_job_drop_spill(output);
 
     vkip__output__init(wire);
-    if (output->buffer) {
+    if (output->picture) {
+        wire->picture = vki_picture_describe(output->picture);
+    } else if (output->buffer) {
         wire->has_buffer = wire->has_offset = wire->has_capacity = true;
         wire->buffer = output->buffer->handle;
         wire->offset = output->offset;
@@ -86,6 +88,8 @@ static vki_status map_spill(struct job_output *output, const Vkip__Tensor *tenso
 
 static vki_status find_elements(struct job_output *output, const Vkip__Tensor *tensor,
                                 uint64_t bytes, const struct reply *reply, vki_error *error) {
+    if (output->picture)
+        return VKI_OK;
     if (output->buffer) {
         output->result.buffer = output->buffer;
         output->result.offset = output->offset;

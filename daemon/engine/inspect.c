@@ -1,5 +1,6 @@
 #include "engine/inspect.h"
 
+#include "engine/pictures.h"
 #include "engine/plan_cache.h"
 #include "engine/state.h"
 
@@ -16,7 +17,8 @@ int inspect_plan(struct job *job, bool warm, struct cached_plan **ret, struct er
     AUTO(cached_plan) *plan = NULL;
     struct slot *slot;
 
-    if (plan_cache_get(job->engine->plans, &request, &plan, err) < 0)
+    if (plan_cache_get(job->engine->plans, &request, &plan, err) < 0 ||
+        (warm && pictures_compile(job, err) < 0))
         return -1;
     if (warm && plan->runs == 0) {
         if (slot_take(plan, &slot, err) < 0)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "engine/cached_plan.h"
+#include "engine/pictures.h"
 #include "engine/results.h"
 
 enum {
@@ -70,6 +71,7 @@ void job_free(struct job *job) {
         buffer_free(job->input_buffers[i]);
     for (size_t i = 0; i < job->output_count; i++)
         buffer_free(job->outputs[i].spec.buffer);
+    pictures_release(job);
     results_discard(job);
     cached_plan_free(job->plan);
     model_handle_free(job->handle);
@@ -172,6 +174,10 @@ static int attach_elements(struct job *job, size_t place, const struct input_spe
     const struct handover *input = &job->inputs[place];
     uint64_t bytes = tensor_bytes(input->dtype, &input->shape);
 
+    if (spec->picture) {
+        job->input_buffers[place] = buffer_ref(spec->buffer);
+        return pictures_add_input(job, place, spec, err);
+    }
     if (spec->buffer) {
         if (!range_fits(spec->offset, bytes, spec->buffer->bytes))
             return error_set(err, ERROR_INVALID_ARGUMENT,
@@ -264,7 +270,7 @@ int job_add_output(struct job *job, const struct output_spec *spec, struct error
         buffer_ref(spec->buffer);
         output->spec.capacity = MIN(spec->capacity, spec->buffer->bytes - spec->offset);
     }
-    return 0;
+    return TAKE(output->spec.picture) ? pictures_add_output(job, output, spec, err) : 0;
 }
 
 static int assume_input(struct job *job, size_t index, struct error *err) {

@@ -20,7 +20,8 @@ struct input_spec {
 
     struct buffer *buffer;
     uint64_t offset;
-    bool has_data; /* with no buffer */
+    const struct picture *picture; /* the tensor is made from this image in the buffer */
+    bool has_data;                 /* with no buffer */
     const void *data;
     size_t data_bytes;
 };
@@ -29,19 +30,22 @@ struct output_spec {
     const char *name;      /* NULL: the model's output at the same position */
     struct buffer *buffer; /* NULL: the job provides the memory */
     uint64_t offset;
-    uint64_t capacity; /* UINT64_MAX: to the buffer's end */
-    bool may_spill;    /* if it does not fit, the job provides the memory */
+    uint64_t capacity;             /* UINT64_MAX: to the buffer's end */
+    bool may_spill;                /* if it does not fit, the job provides the memory */
+    const struct picture *picture; /* it becomes this image in the buffer */
 };
 
 enum result_place {
     RESULT_IN_BUFFER,
     RESULT_IN_MEMORY,
-    RESULT_IN_FILE
+    RESULT_IN_FILE,
+    RESULT_IN_IMAGE
 };
 
 struct job_output {
     struct output_spec spec; /* with the model's own copy of the name */
     size_t index;            /* among the model's outputs */
+    struct picture *picture; /* the job's own, in place of the spec's */
 
     /* Once the job has succeeded. */
     struct port port;

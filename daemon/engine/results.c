@@ -26,7 +26,9 @@ static int check_overlap(const struct job *job, const struct job_output *output,
 
     for (size_t i = 0; i < job->input_count; i++) {
         const struct handover *input = &job->inputs[i];
-        if (overlap(output, job->input_buffers[i], job->input_tensors[i].offset,
+        /* An image is read before anything is written. */
+        if (!job->input_tensors[i].picture &&
+            overlap(output, job->input_buffers[i], job->input_tensors[i].offset,
                     tensor_bytes(input->dtype, &input->shape)))
             return error_set(err, ERROR_INVALID_ARGUMENT, "output '%s' overlaps input '%s'",
                              output->spec.name, model->symbols.items[input->symbol].name);
@@ -43,6 +45,12 @@ static int choose_place(struct job *job, struct job_output *output, uint64_t *me
                         struct error *err) {
     const struct output_spec *spec = &output->spec;
 
+    if (output->picture) {
+        output->place = RESULT_IN_IMAGE;
+        if (picture_fit(output->picture, &output->port, err) < 0)
+            return error_wrap(err, "output '%s'", spec->name);
+        return 0;
+    }
     if (spec->buffer && output->bytes <= spec->capacity) {
         output->place = RESULT_IN_BUFFER;
         output->offset = spec->offset;
@@ -92,8 +100,9 @@ static int make_file(struct job *job, struct error *err) {
 static struct gpu_tensor locate(const struct job *job, const struct job_output *output) {
     if (output->bytes == 0)
         return (struct gpu_tensor){0};
-    if (output->place == RESULT_IN_BUFFER)
-        return (struct gpu_tensor){output->spec.buffer->memory, output->offset};
+    if (output->place == RESULT_IN_BUFFER || output->place == RESULT_IN_IMAGE)
+        return (struct gpu_tensor){output->spec.buffer->memory, output->offset,
+                                   .picture = output->picture};
 
     uint8_t *base = output->place == RESULT_IN_MEMORY ? job->result_memory : job->result_mapping;
     return (struct gpu_tensor){.data = base + output->offset};

@@ -79,6 +79,10 @@ int tensor_to_host(struct tensor *tensor, struct tensor **ret, struct error *err
         *ret = tensor_ref(tensor);
         return 0;
     }
+    if (place->picture)
+        return error_set(
+            err, ERROR_UNSUPPORTED,
+            "a picture cannot decide a shape or a branch, or be scanned; give a tensor");
     if (tensor_new_host(tensor->dtype, &tensor->shape, &copy, err) < 0)
         return -1;
     if (copy->bytes > 0 &&

@@ -27,7 +27,7 @@ static int prepare_route(struct gpu_instance *instance, size_t index, struct err
     uint64_t route = instance->placements[index].route;
     bool is_input = index < instance->plan->inputs.count;
 
-    if (route == ROUTE_BOUNCED)
+    if (route == ROUTE_BOUNCED || route == ROUTE_CONVERTED)
         return instance_need_bounce(instance, index, err);
     if (route != ROUTE_STAGED)
         return 0;
@@ -53,12 +53,16 @@ static int place(struct gpu_instance *instance, size_t index, const struct gpu_t
         return error_set(err, ERROR_INVALID_ARGUMENT, "it has no memory");
     if (buffer && buffer->gpu != instance->gpu)
         return error_set(err, ERROR_DEVICE_LOST, "its buffer was lost with the GPU");
-    if (buffer && buffer_check_range(buffer, tensor->offset, port->bytes, err) < 0)
+    if (buffer &&
+        (tensor->picture ? image_check(&tensor->picture->image, buffer->bytes, err)
+                         : buffer_check_range(buffer, tensor->offset, port->bytes, err)) < 0)
         return -1;
 
     port->buffer = buffer ? gpu_buffer_ref(buffer) : NULL;
     bool copies = instance->crowded && port->bytes <= CHEAP_COPY_BYTES;
-    if (!buffer || !buffer->handle || (copies && buffer->imported)) {
+    if (tensor->picture) {
+        placement->route = ROUTE_CONVERTED;
+    } else if (!buffer || !buffer->handle || (copies && buffer->imported)) {
         placement->route = ROUTE_STAGED;
         port->data = buffer ? (char *)buffer->data + tensor->offset : tensor->data;
     } else {
@@ -99,7 +103,7 @@ static int record_binding(struct gpu_instance *instance, struct binding *binding
     if (commands_begin(pool, &binding->head, err) < 0)
         return -1;
     VkCommandBuffer commands = binding->head;
-    if (instance->timer && !instance->batch.gathers)
+    if (instance->timer && !instance->batch.gathers && !instance->before)
         timer_start(instance->timer, commands);
     record_prologue(instance, commands);
     record_dispatches(instance, binding, executable->head, commands);
@@ -114,7 +118,7 @@ static int record_binding(struct gpu_instance *instance, struct binding *binding
 
     record_dispatches(instance, binding, executable->tail, commands);
     record_epilogue(instance, commands);
-    if (instance->timer && !instance->batch.scatters)
+    if (instance->timer && !instance->batch.scatters && !instance->after)
         timer_stop(instance->timer, commands);
     return commands_end(pool, commands, err);
 }
@@ -182,6 +186,7 @@ int instance_bind_placements(struct gpu_instance *instance, uint64_t seed, struc
 int gpu_instance_bind(struct gpu_instance *instance, const struct gpu_job *job, struct error *err) {
     instance_unbind(instance);
     if (gpu_check_alive(instance->gpu, err) < 0 || place_all(instance, job, err) < 0 ||
+        pictures_bind(instance, job, err) < 0 ||
         instance_bind_placements(instance, job->seed, err) < 0) {
         instance_unbind(instance);
         return -1;
@@ -215,6 +220,7 @@ int instance_collect(struct gpu_instance *instance, struct error *err) {
         if (instance->placements[i].route == ROUTE_STAGED)
             memcpy(port->data, port->staging->data, port->bytes);
     }
+    pictures_collect(instance);
     return 0;
 }
 
@@ -224,6 +230,7 @@ void instance_unbind(struct gpu_instance *instance) {
     for (size_t i = 0; i < instance->port_count; i++)
         gpu_buffer_free(TAKE(instance->ports[i].buffer));
     instance->binding = NULL;
+    instance->before = instance->after = VK_NULL_HANDLE;
     instance->batch = (struct batch){0};
     instance->queue = NULL;
     instance->pieces_submitted = 0;

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "gpu/buffer.h"
-#include "plan/plan.h"
+#include "plan/picture.h"
 
 enum gpu_compile {
     GPU_COMPILE_MISSING, /* blocks while the missing pipelines compile, in parallel */
@@ -72,7 +72,14 @@ struct gpu_tensor {
     struct gpu_buffer *buffer;
     uint64_t offset;
     void *data;
+    /* Or the tensor is made from an image in `buffer`, or into one. It must have been fitted. */
+    const struct picture *picture;
 };
+
+/* Whether the picture's pipelines are compiled; if not, binding it blocks. Never blocks itself. */
+bool gpu_can_convert(struct gpu *gpu, const struct picture *picture);
+/* Blocks. */
+int gpu_compile_conversion(struct gpu *gpu, const struct picture *picture, struct error *err);
 
 struct gpu_job {
     const struct gpu_tensor *inputs, *outputs; /* as many as the plan has */

@@ -38,7 +38,7 @@ static int allocate_buffers(struct gpu_instance *instance, struct error *err) {
         instance->counters_offset + round_up(plan->counter_bytes, STORAGE_ALIGNMENT);
     return gpu_buffer_new(gpu, GPU_MEMORY_PARAMETERS, GPU_USE_PARAMETERS,
                           instance->filler_offset +
-                              MIN(plan->dispatches.count, FILLERS) * STORAGE_ALIGNMENT,
+                              MIN(plan->dispatches.count + 1, FILLERS) * STORAGE_ALIGNMENT,
                           &instance->state, err);
 }
 
@@ -100,6 +100,7 @@ void gpu_instance_free(struct gpu_instance *instance) {
     instance_unbind(instance);
     command_pool_free(instance->commands);
     descriptor_pile_release(&instance->descriptors, instance->gpu);
+    pictures_free(instance);
     timer_free(instance->timer);
     for (int i = 0; i < BINDINGS_MAX; i++) {
         free(instance->bindings[i].placements);
@@ -125,8 +126,8 @@ static uint64_t bytes_of(const struct gpu_buffer *buffer) {
 }
 
 uint64_t gpu_instance_bytes(const struct gpu_instance *instance) {
-    uint64_t bytes =
-        bytes_of(instance->arena) + bytes_of(instance->status) + bytes_of(instance->state);
+    uint64_t bytes = bytes_of(instance->arena) + bytes_of(instance->status) +
+                     bytes_of(instance->state) + pictures_bytes(instance);
 
     for (size_t i = 0; i < instance->port_count; i++)
         bytes += bytes_of(instance->ports[i].staging) + bytes_of(instance->ports[i].bounce);

@@ -48,11 +48,12 @@ struct gpu_executable {
 
 /* How shaders reach one of a job's tensors. */
 enum route {
-    ROUTE_NONE,     /* it is empty */
-    ROUTE_DIRECT,   /* in place */
-    ROUTE_STAGED,   /* through mapped memory, copied by the host */
-    ROUTE_BOUNCED,  /* through device memory, copied by the GPU */
-    ROUTE_GATHERED, /* the same, in parts, by a batch's own commands */
+    ROUTE_NONE,      /* it is empty */
+    ROUTE_DIRECT,    /* in place */
+    ROUTE_STAGED,    /* through mapped memory, copied by the host */
+    ROUTE_BOUNCED,   /* through device memory, copied by the GPU */
+    ROUTE_CONVERTED, /* through device memory, from an image or into one */
+    ROUTE_GATHERED,  /* the same, in parts, by a batch's own commands */
 };
 
 /* All that the recorded commands assume about a tensor. Compared with memcmp. */
@@ -111,10 +112,12 @@ struct gpu_instance {
     struct binding bindings[BINDINGS_MAX];
     bool crowded; /* it has seen more placements than that, so it stages clients' small tensors */
     uint64_t jobs;
+    struct pictures *pictures; /* once a job has had one */
 
     /* The job. */
     struct binding *binding; /* NULL: there is none */
     struct batch batch;
+    VkCommandBuffer before, after; /* its pictures' conversions, if any; with the timer's ends */
     struct queue *queue;
     size_t pieces_submitted;
     struct submission *in_flight[PIECES_IN_FLIGHT]; /* the oldest first */
@@ -132,6 +135,8 @@ struct range executable_next_piece(const struct gpu_executable *executable, size
                                    size_t end);
 
 /* record.c. The tensors are those of the bound job. */
+/* What an unused slot is bound to. Conversions count as the dispatch after the last. */
+VkDescriptorBufferInfo locate_filler(const struct gpu_instance *instance, size_t dispatch);
 void write_set(const struct gpu_instance *instance, size_t dispatch, VkDescriptorSet set);
 int record_setup(struct gpu_instance *instance, struct error *err);
 /* `binding` may be NULL for a range within the body. */
@@ -140,6 +145,13 @@ void record_dispatches(const struct gpu_instance *instance, const struct binding
 /* What comes before a job's first dispatch, and after its last. */
 void record_prologue(const struct gpu_instance *instance, VkCommandBuffer commands);
 void record_epilogue(const struct gpu_instance *instance, VkCommandBuffer commands);
+
+/* pictures.c */
+/* Once the job's tensors are placed. Sets `before` and `after`. */
+int pictures_bind(struct gpu_instance *instance, const struct gpu_job *job, struct error *err);
+void pictures_collect(const struct gpu_instance *instance);
+uint64_t pictures_bytes(const struct gpu_instance *instance);
+void pictures_free(struct gpu_instance *instance);
 
 /* binding.c */
 /* These make a port's buffer if it has none yet. */

@@ -23,6 +23,8 @@ static size_t next_step(const struct gpu_instance *instance, bool brief,
     if (instance->pieces_submitted == 0) {
         if (instance->batch.gathers)
             commands[count++] = instance->gather;
+        if (instance->before)
+            commands[count++] = instance->before;
         commands[count++] = instance->binding->head;
     }
     for (size_t piece = instance->pieces_submitted; piece < MIN(slice.end, pieces); piece++)
@@ -30,6 +32,8 @@ static size_t next_step(const struct gpu_instance *instance, bool brief,
     if (slice.is_last) {
         if (pieces > 0)
             commands[count++] = instance->binding->tail;
+        if (instance->after)
+            commands[count++] = instance->after;
         if (instance->batch.scatters)
             commands[count++] = instance->scatter;
     }

@@ -39,7 +39,7 @@ static VkDescriptorBufferInfo locate_space(const struct gpu_instance *instance,
 
 /* Neighbouring dispatches get different fillers, or the validation layer would take their unused
  * slots for a hazard. */
-static VkDescriptorBufferInfo locate_filler(const struct gpu_instance *instance, size_t dispatch) {
+VkDescriptorBufferInfo locate_filler(const struct gpu_instance *instance, size_t dispatch) {
     uint64_t offset = instance->filler_offset + dispatch % FILLERS * STORAGE_ALIGNMENT;
 
     return (VkDescriptorBufferInfo){instance->state->handle, offset, STORAGE_ALIGNMENT};

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "server/pictures.h"
 
 enum {
     LOCAL_OUTPUTS = 8 /* that a reply holds with no malloc() */
@@ -26,11 +27,17 @@ static int add_input(struct connection *connection, struct job *job, const Vkip_
         .data = tensor->data.data,
         .data_bytes = tensor->data.len,
     };
+    AUTO_FREE struct picture *picture = NULL;
 
     if (tensor->has_buffer && tensor->has_data)
         return error_set(err, ERROR_INVALID_ARGUMENT, "an input has both a buffer and data");
-    if (find_buffer(connection, tensor->has_buffer, tensor->buffer, &spec.buffer, err) < 0)
+    if (tensor->picture && (tensor->has_buffer || tensor->has_data))
+        return error_set(err, ERROR_INVALID_ARGUMENT, "an input has both a picture and elements");
+    if (find_buffer(connection, tensor->has_buffer, tensor->buffer, &spec.buffer, err) < 0 ||
+        (tensor->picture &&
+         read_picture(connection, tensor->picture, true, &picture, &spec.buffer, err) < 0))
         return -1;
+    spec.picture = picture;
     return job_add_input(job, &spec, err);
 }
 
@@ -42,9 +49,15 @@ static int add_output(struct connection *connection, struct job *job, const Vkip
         .capacity = output->has_capacity ? output->capacity : UINT64_MAX,
         .may_spill = output->may_spill,
     };
+    AUTO_FREE struct picture *picture = NULL;
 
-    if (find_buffer(connection, output->has_buffer, output->buffer, &spec.buffer, err) < 0)
+    if (output->picture && output->has_buffer)
+        return error_set(err, ERROR_INVALID_ARGUMENT, "an output has both a picture and a buffer");
+    if (find_buffer(connection, output->has_buffer, output->buffer, &spec.buffer, err) < 0 ||
+        (output->picture &&
+         read_picture(connection, output->picture, false, &picture, &spec.buffer, err) < 0))
         return -1;
+    spec.picture = picture;
     return job_add_output(job, &spec, err);
 }
 
@@ -106,6 +119,8 @@ static void describe_result(Vkip__Tensor *tensor, const struct job *job,
                             const struct job_output *output) {
     vkip__tensor__init(tensor);
     describe_tensor(tensor, output->spec.name, &output->port);
+    if (output->place == RESULT_IN_IMAGE)
+        return;
     if (output->place == RESULT_IN_MEMORY) {
         tensor->has_data = true;
         tensor->data.len = output->bytes;

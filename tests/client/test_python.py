@@ -1,9 +1,6 @@
 """The Python package, as pip builds and installs it."""
 
-import importlib
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,22 +12,7 @@ from onnx import helper
 
 from tests.client import models
 from tests.ops.compare import random
-from tests.support.daemon import SOURCE
 from tests.support.jobs import make_model, reference_session
-
-
-@pytest.fixture(scope="module")
-def vkinfer(tmp_path_factory, daemon):
-    target = tmp_path_factory.mktemp("site")
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-build-isolation"]
-    subprocess.run(
-        [*install, "--no-deps", "--target", target, SOURCE / "client/python"], check=True
-    )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(target)
-        patch.setenv("VKINFER_SOCKET", str(daemon.socket))
-        importlib.import_module("vkinfer.backend")
-        yield sys.modules["vkinfer"]
 
 
 @pytest.fixture

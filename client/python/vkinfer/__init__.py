@@ -12,6 +12,7 @@ from vkinfer._compatibility import (
 )
 from vkinfer._errors import Error, ErrorCode
 from vkinfer._library import lib as _lib
+from vkinfer._pictures import Picture, Placement
 from vkinfer._scheduling import RunOptions
 from vkinfer._session import BoundJob, InferenceSession
 from vkinfer._signature import ModelMetadata, NodeArg
@@ -27,6 +28,8 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "Picture",
+    "Placement",
     "RunOptions",
     "SessionOptions",
     "get_available_providers",

@@ -9,6 +9,7 @@ from ctypes import (
     c_char,
     c_char_p,
     c_double,
+    c_float,
     c_int,
     c_int64,
     c_size_t,
@@ -73,6 +74,53 @@ class Tensor(Structure):
     )
 
 
+class Plane(Structure):
+    _fields_ = (("offset", c_uint64), ("pitch", c_uint64))
+
+
+class ImageLayout(Structure):
+    _fields_ = (
+        ("format", c_int),
+        ("width", c_uint32),
+        ("height", c_uint32),
+        ("plane_count", c_uint32),
+        ("planes", Plane * 4),
+    )
+
+
+class PictureOptions(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("layout", c_int),
+        ("bgr", c_uint32),
+        ("matrix", c_int),
+        ("full_range", c_uint32),
+        ("range", c_float),
+        ("mean", c_float * 3),
+        ("std", c_float * 3),
+        ("fill", c_float * 3),
+        ("fit", c_int),
+        ("filter", c_int),
+        ("clamp", c_int),
+        ("rank", c_uint32),
+        ("shape", POINTER(c_int64)),
+        ("crops", POINTER(c_float)),
+        ("crop_count", c_size_t),
+    )
+
+
+class PictureInfo(Structure):
+    _fields_ = (
+        ("dtype", c_int),
+        ("rank", c_uint32),
+        ("shape", POINTER(c_int64)),
+        ("layout", c_int),
+        ("sizes", c_uint32 * 4),
+        ("placement_count", c_size_t),
+        ("placements", POINTER(c_float * 4)),  # each has two boxes
+    )
+
+
 HANDLE = c_void_p
 RET = POINTER(c_void_p)
 
@@ -88,6 +136,9 @@ FALLIBLE: dict[str, tuple[Any, ...]] = {
     "job_set_input": (HANDLE, c_size_t, POINTER(Tensor)),
     "job_copy_input": (HANDLE, c_size_t, c_int, c_uint32, POINTER(c_int64), c_void_p),
     "job_set_output": (HANDLE, c_size_t, HANDLE, c_uint64, c_uint64),
+    "job_set_picture": (HANDLE, c_size_t, HANDLE, POINTER(PictureOptions)),
+    "job_set_output_picture": (HANDLE, c_size_t, HANDLE, POINTER(PictureOptions)),
+    "image_wrap": (HANDLE, POINTER(ImageLayout), RET),
     "job_want_output": (HANDLE, c_size_t, c_bool),
     "job_prepare": (HANDLE,),
     "job_run": (HANDLE,),
@@ -109,6 +160,8 @@ INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "buffer_free": (None, HANDLE),
     "buffer_data": (c_void_p, HANDLE),
     "job_free": (None, HANDLE),
+    "image_free": (None, HANDLE),
+    "job_picture": (POINTER(PictureInfo), HANDLE, c_size_t),
     "job_output": (POINTER(Tensor), HANDLE, c_size_t),
     "job_output_data": (c_void_p, HANDLE, c_size_t),
     "job_gpu_ns": (c_uint64, HANDLE),

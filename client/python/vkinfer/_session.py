@@ -1,4 +1,5 @@
 import ctypes
+import dataclasses
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,11 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from vkinfer import _arrays
+from vkinfer import _arrays, _pictures
 from vkinfer._arrays import Array
 from vkinfer._compatibility import get_available_providers
 from vkinfer._errors import Error, ErrorCode
 from vkinfer._library import ClientOptions, ErrorText, Handle, ModelOptions, ask, call, lib
+from vkinfer._pictures import Picture
 from vkinfer._scheduling import Priority, Schedule, run_job
 from vkinfer._signature import ModelMetadata, NodeArg, read_metadata, read_ports
 
@@ -105,7 +107,7 @@ class InferenceSession:
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, ArrayLike],
+        input_feed: Mapping[str, ArrayLike | Picture],
         run_options: object = None,
     ) -> list[Array]:
         """New arrays for the named outputs, or for all. Shared inputs are not copied."""
@@ -127,13 +129,16 @@ class InferenceSession:
         return _arrays.new_shared(self._client(), shape, dtype)
 
     def bind(
-        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array] | None = None
+        self,
+        inputs: Mapping[str, Array | Picture],
+        outputs: Mapping[str, Array | Picture] | None = None,
     ) -> "BoundJob":
         """A job on shared arrays, compiled and ready. Without `outputs`, it makes all of them."""
         job = self._new_job()
         for name, array in inputs.items():
-            self._locate(name, array)
-        wanted = self._describe(job, list(outputs or ()), inputs)
+            if not isinstance(array, Picture):
+                self._locate(name, array)
+        wanted = self._describe(job, list(outputs or ()), inputs, may_copy=False)
         call(lib.vki_job_prepare, job)
         arrays = {}
         for index in wanted:
@@ -152,13 +157,20 @@ class InferenceSession:
         return job
 
     def _describe(
-        self, job: Handle, output_names: Sequence[str] | None, feed: Mapping[str, ArrayLike]
+        self,
+        job: Handle,
+        output_names: Sequence[str] | None,
+        feed: Mapping[str, ArrayLike | Picture],
+        may_copy: bool = True,
     ) -> Sequence[int]:
         _find(self._input_indices, "input", feed)
         for index, port in enumerate(self._inputs):
             if port.name in feed:
-                array = _arrays.to_array(feed[port.name], port)
-                _arrays.set_input(self._connection, job, index, array)
+                value = feed[port.name]
+                if isinstance(value, Picture):
+                    _pictures.set_input(self._connection, job, index, value, may_copy)
+                else:
+                    _arrays.set_input(self._connection, job, index, _arrays.to_array(value, port))
             elif port.optional:
                 call(lib.vki_job_set_input, job, index, None)
             else:
@@ -176,7 +188,10 @@ class InferenceSession:
             raise Error(ErrorCode.INVALID_ARGUMENT, text)
         return shared
 
-    def _bind_output(self, job: Handle, index: int, array: Array | None) -> Array:
+    def _bind_output(self, job: Handle, index: int, array: Array | Picture | None) -> Any:
+        if isinstance(array, Picture):
+            _pictures.set_output(self._connection, job, index, array)
+            return array.image
         name = self._outputs[index].name
         description = _arrays.describe_output(job, index)
         if description is None:
@@ -199,10 +214,10 @@ class BoundJob:
         self,
         session: InferenceSession,
         job: Handle,
-        inputs: dict[str, Array],
+        inputs: dict[str, Any],
         outputs: dict[str, Array],
     ) -> None:
-        self.inputs: Mapping[str, Array] = inputs
+        self.inputs: Mapping[str, Any] = inputs
         self.outputs: Mapping[str, Array] = outputs
         self._session = session
         self._job = job
@@ -214,6 +229,20 @@ class BoundJob:
         with self._lock:
             if lib.vki_job_run(self._job, self._error):
                 raise self._error.exception()
+
+    def set_picture(self, name: str, picture: Picture) -> None:
+        """Gives an input that is a picture another frame or other crops, for the same shape."""
+        client = self._session._client()
+        [index] = _find(self._session._input_indices, "input", [name])
+        with self._lock:
+            shape = _pictures.input_shape(self._job, index)
+            if shape is None or tuple(picture.shape or shape) != shape:
+                text = f"'{name}' was not bound to a picture of that shape"
+                raise Error(ErrorCode.INVALID_ARGUMENT, text)
+            fitted = dataclasses.replace(picture, shape=shape)
+            _pictures.set_input(client, self._job, index, fitted, may_copy=False)
+            picture.placements = fitted.placements
+            self.inputs = {**self.inputs, name: picture}
 
     def cancel(self) -> None:
         """Has the `run()` that another thread is in raise `CANCELLED`, unless it is too late."""

@@ -1,0 +1,7 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+
+/* Unpacks the 8-bit formats. */
+/* builds: floor */
+#define TEXEL_FORMAT rgba8
+#include "shaders/picture/unpack.glsl"

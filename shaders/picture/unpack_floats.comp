@@ -1,0 +1,7 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+
+/* Unpacks the floating-point formats. */
+/* builds: floor */
+#define TEXEL_FORMAT rgba32f
+#include "shaders/picture/unpack.glsl"
