@@ -1,5 +1,6 @@
 #include "gpu/loader.h"
 
+#include <dlfcn.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -7,6 +8,14 @@
 
 #define VALIDATION_LAYER "VK_LAYER_KHRONOS_validation"
 #define LAYER_EXTENSIONS_MAX 16
+
+#ifdef __SANITIZE_ADDRESS__
+/* Keeps drivers loaded, or what their globals point to would count as leaked. Mesa has such a table
+ * on AMD processors. */
+__attribute__((visibility("default"))) int dlclose(void *library) {
+    return 0;
+}
+#endif
 
 static _Atomic uint64_t validation_errors;
 
