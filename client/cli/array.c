@@ -17,6 +17,14 @@ static size_t multiply_or_saturate(size_t a, size_t b) {
     return __builtin_mul_overflow(a, b, &product) ? SIZE_MAX : product;
 }
 
+struct shape shape_of(uint32_t rank, const int64_t *dims) {
+    struct shape shape = {MIN(rank, LIMIT_RANK)};
+
+    for (uint32_t axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = dims[axis];
+    return shape;
+}
+
 size_t shape_elements(const struct shape *shape) {
     size_t count = 1;
 

@@ -22,6 +22,7 @@ static inline void array_clear(struct array *array) {
     array->data = NULL;
 }
 
+struct shape shape_of(uint32_t rank, const int64_t *dims);
 /* SIZE_MAX if a dimension is negative or the product overflows. */
 size_t shape_elements(const struct shape *shape);
 size_t array_bytes(const struct array *array);

@@ -76,7 +76,8 @@ static int invent_elements(struct inputs *inputs, vki_error *err) {
 
     for (size_t i = 0; i < inputs->count; i++) {
         struct array *array = &inputs->items[i].array;
-        if (array->data || !inputs->items[i].has_shape || vki_dtype_size(array->dtype) == 0)
+        if (inputs->items[i].file || !inputs->items[i].has_shape ||
+            vki_dtype_size(array->dtype) == 0)
             continue;
         if (array_allocate(array, err) != 0)
             return -1;
@@ -99,8 +100,8 @@ static int share_input(struct session *session, size_t index, const struct array
     return vki_job_set_input(session->job, index, &tensor, err) == VKI_OK ? 0 : -1;
 }
 
-static int runner_prepare(struct runner *runner, const struct session *first,
-                          const struct inputs *inputs, vki_error *err) {
+static int runner_prepare(struct runner *runner, const struct session *first, struct inputs *inputs,
+                          vki_error *err) {
     struct session *session = &runner->session;
     vki_client_options options = {.size = sizeof options,
                                   .socket = vki_client_socket(first->client)};
@@ -110,10 +111,14 @@ static int runner_prepare(struct runner *runner, const struct session *first,
     if (vki_client_connect(&options, &session->client, err) != VKI_OK ||
         session_load(session, err) != 0)
         return -1;
-    for (size_t i = 0; i < inputs->count; i++)
-        if (inputs->items[i].array.data &&
-            share_input(session, i, &inputs->items[i].array, err) != 0)
+    for (size_t i = 0; i < inputs->count; i++) {
+        CLEANUP(canvas_clear) struct canvas canvas = {0};
+        struct input *input = &inputs->items[i];
+
+        if (input->array.data ? share_input(session, i, &input->array, err) != 0
+                              : input_bind(session, input, &canvas, err) != 0)
             return -1;
+    }
     for (int run = 0; run < COLD_RUNS; run++)
         if (vki_job_run(session->job, err) != VKI_OK)
             return -1;
@@ -222,8 +227,8 @@ int command_bench(struct session *session, vki_error *err) {
 
     /* Preparing first refuses an absurd shape before any memory is filled for it. */
     if (inputs_read(session, &inputs, err) != 0 || inputs_assume_shapes(&inputs, err) != 0 ||
-        inputs_bind(&inputs, session->job, err) != 0 ||
-        vki_job_prepare(session->job, err) != VKI_OK || invent_elements(&inputs, err) != 0)
+        inputs_bind(session, &inputs, err) != 0 || vki_job_prepare(session->job, err) != VKI_OK ||
+        invent_elements(&inputs, err) != 0)
         return -1;
     bench.runners = calloc(session->options->clients, sizeof *bench.runners);
     if (!bench.runners)

@@ -82,3 +82,22 @@ int make_directories(const char *path, mode_t mode, vki_error *err) {
     }
     return 0;
 }
+
+bool is_folder(const char *path) {
+    struct stat status;
+
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool has_extension(const char *path, const char *extension) {
+    const char *dot = strrchr(path, '.');
+
+    return dot && strcasecmp(dot, extension) == 0;
+}
+
+char *path_join(const char *folder, const char *name, const char *suffix) {
+    const char *slash = *folder && folder[strlen(folder) - 1] == '/' ? "" : "/";
+    char *path = NULL;
+
+    return asprintf(&path, "%s%s%s%s", folder, slash, name, suffix) < 0 ? NULL : path;
+}

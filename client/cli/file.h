@@ -21,6 +21,12 @@ int file_finish(FILE *stream, vki_error *err);
 /* As `mkdir -p`. */
 int make_directories(const char *path, mode_t mode, vki_error *err);
 
+bool is_folder(const char *path);
+/* In any case of letters. `extension` has its dot. */
+bool has_extension(const char *path, const char *extension);
+/* The caller frees it. NULL when out of memory. */
+char *path_join(const char *folder, const char *name, const char *suffix);
+
 static inline void bytes_clear(struct bytes *bytes) {
     free(bytes->data);
     *bytes = (struct bytes){0};

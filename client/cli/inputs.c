@@ -59,8 +59,10 @@ static int assign_other_files(const struct words *words, struct inputs *inputs, 
         while (next < inputs->count && inputs->items[next].file)
             next++;
         if (next == inputs->count)
-            return fail_file(err, "%zu files are given, but the model takes %zu", words->count,
-                             inputs->count);
+            return fail_file(err,
+                             "%zu files are given, but the model takes %zu; "
+                             "to run it on each, leave out -i",
+                             words->count, inputs->count);
         inputs->items[next].file = file;
     }
     return 0;
@@ -89,8 +91,7 @@ static int assign_shapes(const struct session *session, struct inputs *inputs, v
 static bool declared_shape(const vki_port *port, struct shape *ret) {
     if (port->rank < 0 || port->rank > LIMIT_RANK)
         return false;
-    ret->rank = (uint32_t)port->rank;
-    memcpy(ret->dims, port->shape, ret->rank * sizeof *ret->dims);
+    *ret = shape_of((uint32_t)port->rank, port->shape);
     return true;
 }
 
@@ -106,41 +107,42 @@ static bool is_classifier(const struct session *session) {
     return output->rank > 0;
 }
 
-static int read_picture(const struct session *session, struct bytes file, struct input *input,
-                        vki_error *err) {
-    CLEANUP(picture_clear) struct picture picture = {0};
-
-    if (picture_is_png(file) ? picture_decode_png(file, &picture, err) != 0
-                             : picture_decode_jpeg(file, &picture, err) != 0)
-        return -1;
-    if (!input->has_shape && !declared_shape(input->port, &input->array.shape))
-        input->array.shape = (struct shape){4, {-1, -1, -1, -1}};
-    return picture_to_array(&picture, session->options->preparation, is_classifier(session),
-                            &input->array, &input->prepared, err);
-}
-
-static int read_file(const struct session *session, struct input *input, vki_error *err) {
+int input_read(struct input *input, vki_error *err) {
     CLEANUP(bytes_clear) struct bytes file = {0};
+    CLEANUP(array_clear) struct array array = {0};
     struct shape_text asked = shape_format(&input->array.shape);
 
     if (file_read(input->file, &file, err) != 0)
         return -1;
-    if (picture_is_png(file) || picture_is_jpeg(file))
-        return read_picture(session, file, input, err);
+    if (picture_is_png(file))
+        return picture_decode_png(file, &input->picture, err);
+    if (picture_is_jpeg(file))
+        return picture_decode_jpeg(file, &input->picture, err);
     if (!npy_detect(file) && !tensor_proto_detect(file))
         return fail_file(err, file.size == 0
                                   ? "the file is empty"
                                   : "not a .npy, PNG or JPEG file, nor a whole ONNX TensorProto");
-    if (npy_detect(file) ? npy_decode(file, &input->array, err) != 0
-                         : tensor_proto_decode(file, &input->array, err) != 0)
+    if (npy_detect(file) ? npy_decode(file, &array, err) != 0
+                         : tensor_proto_decode(file, &array, err) != 0)
         return -1;
-    if (input->has_shape && strcmp(asked.text, shape_format(&input->array.shape).text) != 0)
+    if (input->has_shape && strcmp(asked.text, shape_format(&array.shape).text) != 0)
         return fail_file(err, "its shape is %s, but --shape says %s",
-                         shape_format(&input->array.shape).text, asked.text);
+                         shape_format(&array.shape).text, asked.text);
+    input->array = array;
+    array.data = NULL;
     return 0;
 }
 
-int inputs_read(const struct session *session, struct inputs *inputs, vki_error *err) {
+void input_clear(struct input *input) {
+    array_clear(&input->array);
+    picture_clear(&input->picture);
+}
+
+static int blame(const struct input *input, vki_error *err) {
+    return fail_within(err, "%s, for input '%s'", input->file, input->port->name);
+}
+
+int inputs_assign(const struct session *session, struct inputs *inputs, vki_error *err) {
     size_t count = vki_model_input_count(session->model);
 
     inputs->items = calloc(count + 1, sizeof *inputs->items);
@@ -148,26 +150,30 @@ int inputs_read(const struct session *session, struct inputs *inputs, vki_error 
         return fail_no_memory(err);
     inputs->count = count;
     for (size_t i = 0; i < count; i++) {
+        inputs->items[i].index = i;
         inputs->items[i].port = vki_model_input(session->model, i);
         inputs->items[i].array.dtype = inputs->items[i].port->dtype ?: VKI_FLOAT32;
     }
     if (assign_named_files(session, inputs, err) != 0 ||
-        assign_other_files(&session->options->inputs, inputs, err) != 0 ||
-        assign_shapes(session, inputs, err) != 0)
+        assign_other_files(&session->options->inputs, inputs, err) != 0)
         return -1;
+    return assign_shapes(session, inputs, err);
+}
 
-    for (size_t i = 0; i < count; i++) {
-        struct input *input = &inputs->items[i];
-        if (input->file && read_file(session, input, err) != 0)
-            return fail_within(err, "%s, for input '%s'", input->file, input->port->name);
-        input->has_shape |= input->file != NULL;
-    }
+int inputs_read_files(struct inputs *inputs, vki_error *err) {
+    for (size_t i = 0; i < inputs->count; i++)
+        if (inputs->items[i].file && input_read(&inputs->items[i], err) != 0)
+            return blame(&inputs->items[i], err);
     return 0;
+}
+
+int inputs_read(const struct session *session, struct inputs *inputs, vki_error *err) {
+    return inputs_assign(session, inputs, err) == 0 ? inputs_read_files(inputs, err) : -1;
 }
 
 void inputs_clear(struct inputs *inputs) {
     for (size_t i = 0; i < inputs->count; i++)
-        array_clear(&inputs->items[i].array);
+        input_clear(&inputs->items[i]);
     free(inputs->items);
 }
 
@@ -188,26 +194,56 @@ static int assume_shape(struct input *input, vki_error *err) {
 int inputs_assume_shapes(struct inputs *inputs, vki_error *err) {
     for (size_t i = 0; i < inputs->count; i++) {
         struct input *input = &inputs->items[i];
-        if (!input->has_shape && !input->port->optional && assume_shape(input, err) != 0)
+        if (!input->file && !input->has_shape && !input->port->optional &&
+            assume_shape(input, err) != 0)
             return -1;
     }
     return 0;
 }
 
-int inputs_bind(const struct inputs *inputs, vki_job *job, vki_error *err) {
-    for (size_t i = 0; i < inputs->count; i++) {
-        const struct array *array = &inputs->items[i].array;
-        vki_tensor tensor = {
-            .dtype = array->dtype, .rank = array->shape.rank, .shape = array->shape.dims};
-        vki_status status = VKI_OK;
+int input_bind_canvas(const struct session *session, struct input *input,
+                      const struct canvas *canvas, vki_error *err) {
+    struct preparation preparation = session->options->preparation;
+    struct picture_input place = {input->index, input->has_shape ? &input->array.shape : NULL,
+                                  is_classifier(session)};
 
-        if (array->data)
-            status = vki_job_copy_input(job, i, tensor.dtype, tensor.rank, tensor.shape,
-                                        array->data, err);
-        else if (inputs->items[i].has_shape)
-            status = vki_job_set_input(job, i, &tensor, err);
-        if (status != VKI_OK)
+    if (session->options->tile > 0)
+        preparation.resize = RESIZE_EXTEND;
+    return prepare_input(session->job, place, canvas, preparation, &input->prepared, err);
+}
+
+int input_bind(const struct session *session, struct input *input, struct canvas *canvas,
+               vki_error *err) {
+    const struct picture *picture = &input->picture;
+    const struct array *array = &input->array;
+    vki_tensor tensor = {
+        .dtype = array->dtype, .rank = array->shape.rank, .shape = array->shape.dims};
+    vki_status status = VKI_OK;
+
+    if (picture->pixels && session->options->tile > 0)
+        return 0;
+    if (picture->pixels) {
+        struct rectangle whole = {.size = {picture->width, picture->height}};
+        if (canvas_paint(canvas, session->client, picture, whole, err) != 0)
             return -1;
+        return input_bind_canvas(session, input, canvas, err);
+    }
+    if (array->data)
+        status = vki_job_copy_input(session->job, input->index, tensor.dtype, tensor.rank,
+                                    tensor.shape, array->data, err);
+    else if (input->has_shape)
+        status = vki_job_set_input(session->job, input->index, &tensor, err);
+    return status == VKI_OK ? 0 : -1;
+}
+
+int inputs_bind(const struct session *session, struct inputs *inputs, vki_error *err) {
+    for (size_t i = 0; i < inputs->count; i++) {
+        /* The job keeps its image. */
+        CLEANUP(canvas_clear) struct canvas canvas = {0};
+        struct input *input = &inputs->items[i];
+
+        if (input_bind(session, input, &canvas, err) != 0)
+            return input->picture.pixels ? blame(input, err) : -1;
     }
     return 0;
 }
@@ -217,5 +253,5 @@ int inputs_describe(struct session *session, vki_error *err) {
 
     if (inputs_read(session, &inputs, err) != 0 || inputs_assume_shapes(&inputs, err) != 0)
         return -1;
-    return inputs_bind(&inputs, session->job, err);
+    return inputs_bind(session, &inputs, err);
 }

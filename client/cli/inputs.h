@@ -5,10 +5,14 @@
 
 struct input {
     const vki_port *port;
+    size_t index;
     const char *file;
-    bool has_shape;
-    struct array array;            /* has data only if there is a file */
-    struct prepared_text prepared; /* empty unless the file is a picture */
+    bool has_shape; /* whatever the file says */
+
+    /* A file gives the array its data, or the picture its pixels. */
+    struct array array;
+    struct picture picture;
+    struct prepared prepared; /* once a picture is bound */
 };
 
 struct inputs {
@@ -16,13 +20,26 @@ struct inputs {
     struct input *items; /* in the model's order */
 };
 
-/* Fills in zeroed inputs, which the caller clears even on failure. */
+int input_read(struct input *input, vki_error *err);
+/* Frees what was read. */
+void input_clear(struct input *input);
+/* Gives the session's job the elements, or the picture through the canvas, or else the shape. A
+ * picture that is to be tiled is left out. */
+int input_bind(const struct session *session, struct input *input, struct canvas *canvas,
+               vki_error *err);
+/* Gives it whatever the canvas holds when the job runs. */
+int input_bind_canvas(const struct session *session, struct input *input,
+                      const struct canvas *canvas, vki_error *err);
+
+/* Fills in zeroed inputs, which the caller clears even on failure. Reads no file. */
+int inputs_assign(const struct session *session, struct inputs *inputs, vki_error *err);
+int inputs_read_files(struct inputs *inputs, vki_error *err);
+/* Both of those. */
 int inputs_read(const struct session *session, struct inputs *inputs, vki_error *err);
 void inputs_clear(struct inputs *inputs);
 /* Gives every required input a shape: the declared one, with 1 for a free first dimension. */
 int inputs_assume_shapes(struct inputs *inputs, vki_error *err);
-/* Gives the job the elements where there are any, else the shape. */
-int inputs_bind(const struct inputs *inputs, vki_job *job, vki_error *err);
+int inputs_bind(const struct session *session, struct inputs *inputs, vki_error *err);
 
 /* All of the above, for the commands that need no elements. */
 int inputs_describe(struct session *session, vki_error *err);

@@ -16,14 +16,17 @@ enum exit_status {
     (OPTION_BIT(PRECISION) | OPTION_BIT(SHAPE) | OPTION_BIT(INPUT) | OPTION_BIT(RESIZE) | \
      OPTION_BIT(MEAN) | OPTION_BIT(STD) | OPTION_BIT(RANGE) | OPTION_BIT(BGR))
 #define JOB_OPTIONS (OPTION_BIT(PRIORITY) | OPTION_BIT(DEADLINE) | OPTION_BIT(NO_BATCHING))
+#define RUN_OPTIONS                                                                 \
+    (OPTION_BIT(OUTPUT) | OPTION_BIT(TOP) | OPTION_BIT(LABELS) | OPTION_BIT(SAVE) | \
+     OPTION_BIT(JOBS) | OPTION_BIT(TILE) | OPTION_BIT(OVERLAP) | OPTION_BIT(RAW) |  \
+     OPTION_BIT(PIXEL_FORMAT) | OPTION_BIT(MATRIX) | OPTION_BIT(FULL_RANGE))
 
 static const struct command {
     const char *name, *action, *operand;
     int (*run)(struct session *session, vki_error *err);
-    uint32_t options;
+    uint64_t options;
 } commands[] = {
-    {"run", NULL, "MODEL", command_run,
-     MODEL_OPTIONS | JOB_OPTIONS | OPTION_BIT(OUTPUT) | OPTION_BIT(TOP) | OPTION_BIT(LABELS)},
+    {"run", NULL, "MODEL", command_run, MODEL_OPTIONS | JOB_OPTIONS | RUN_OPTIONS},
     {"check", NULL, "MODEL", command_check, MODEL_OPTIONS},
     {"plan", NULL, "MODEL", command_plan, MODEL_OPTIONS},
     {"tune", NULL, "MODEL", command_tune, MODEL_OPTIONS | OPTION_BIT(EFFORT)},
@@ -43,6 +46,10 @@ static const char usage[] =
     "Usage: vkinfer [--socket PATH] COMMAND [--json]\n"
     "\n"
     "  run MODEL [-o DIR|FILE.npy|FILE.png] [--top N] [--labels FILE]\n"
+    "  run MODEL FILE|FOLDER... [-o DIR [--save png|npy]] [--jobs N]\n"
+    "  run MODEL -i FILE -o FILE.png --tile N [--overlap N]\n"
+    "  run MODEL --raw WxH [--pixel-format rgb24|bgr24|rgba|gray|nv12] [-o -]\n"
+    "            [--matrix bt601|bt709] [--full-range]       frames from standard input\n"
     "  check MODEL                         inputs, outputs, and everything unsupported\n"
     "  plan MODEL                          the dispatches that it would run\n"
     "  tune MODEL [--effort wide|heavy]    search for the fastest kernels now\n"
@@ -89,16 +96,18 @@ static int find_command(const struct words *words, const struct command **ret, v
 static int check_arguments(const struct command *command, struct session *session, vki_error *err) {
     const struct options *options = session->options;
     size_t expected = 1 + (command->action != NULL) + (command->operand != NULL);
-    uint32_t foreign = options->given & ~(command->options | GENERAL_OPTIONS);
+    uint64_t foreign = options->given & ~(command->options | GENERAL_OPTIONS);
 
     if (foreign != 0)
         return fail_usage(err, "%s does not take --%s", command->name,
-                          option_name(__builtin_ctz(foreign)));
+                          option_name(__builtin_ctzll(foreign)));
     if (options->words.count < expected)
         return fail_usage(err, "%s needs a %s", command->name, command->operand);
-    if (options->words.count > expected)
+    if (options->words.count > expected && command->run != command_run)
         return fail_usage(err, "unexpected argument '%s'", options->words.items[expected]);
     session->operand = options->words.items[expected - 1];
+    session->files =
+        (struct words){options->words.count - expected, options->words.items + expected};
     return 0;
 }
 
@@ -123,13 +132,10 @@ static int execute(struct session *session, vki_error *err) {
 }
 
 static enum exit_status report_failure(const struct session *session, const vki_error *err) {
-    const char *code = err->code == ERROR_USAGE ? "usage" : vki_status_name(err->code);
     vki_error ignored;
 
     if ((session->options->given & OPTION_BIT(JSON)) && !session->has_answered)
-        print_json(stdout,
-                   json_pack("{s{ssso}}", "error", "code", code, "text", json_from_text(err->text)),
-                   &ignored);
+        print_json(stdout, json_pack("{so}", "error", json_from_error(err)), &ignored);
     fflush(stdout);
     if (err->code == VKI_ERROR_NO_DAEMON || err->code == VKI_ERROR_DISCONNECTED)
         session_print_daemon_log(session);

@@ -8,10 +8,13 @@
 
 #define LIMIT_BENCH_CLIENTS 1024
 #define LIMIT_BENCH_SECONDS 3600
+#define LIMIT_JOBS 64
+#define LIMIT_SIDE 32768
 #define LIMIT_DEADLINE_MS 1e12
 
 enum {
     DEFAULT_TOP = 5,
+    DEFAULT_OVERLAP = 32,
     DEFAULT_GC_LEVEL = 50,
     DEFAULT_BENCH_SECONDS = 2,
     /* What getopt_long() returns for an operand, and for the first long option. */
@@ -36,6 +39,14 @@ static const struct option long_options[OPTION_COUNT + 1] = {
     LONG(OUTPUT, "output", required_argument),
     LONG(TOP, "top", required_argument),
     LONG(LABELS, "labels", required_argument),
+    LONG(SAVE, "save", required_argument),
+    LONG(JOBS, "jobs", required_argument),
+    LONG(TILE, "tile", required_argument),
+    LONG(OVERLAP, "overlap", required_argument),
+    LONG(RAW, "raw", required_argument),
+    LONG(PIXEL_FORMAT, "pixel-format", required_argument),
+    LONG(MATRIX, "matrix", required_argument),
+    LONG(FULL_RANGE, "full-range", no_argument),
     LONG(EFFORT, "effort", required_argument),
     LONG(CLIENTS, "clients", required_argument),
     LONG(SECONDS, "seconds", required_argument),
@@ -144,6 +155,29 @@ int parse_shape(const char *text, struct shape *ret, vki_error *err) {
     return 0;
 }
 
+static int parse_frame_size(const char *text, struct extent *ret, vki_error *err) {
+    struct shape shape = {0};
+
+    if (parse_shape(text, &shape, err) != 0 || shape.rank != 2 ||
+        MIN(shape.dims[0], shape.dims[1]) < 1 || MAX(shape.dims[0], shape.dims[1]) > LIMIT_SIDE)
+        return fail_usage(err, "'%s' is not a size such as 1920x1080, up to %d a side", text,
+                          LIMIT_SIDE);
+    *ret = (struct extent){(uint32_t)shape.dims[0], (uint32_t)shape.dims[1]};
+    return 0;
+}
+
+/* The names are ffmpeg's. */
+static int parse_pixel_format(const char *text, vki_format *ret, vki_error *err) {
+    static const vki_format formats[] = {VKI_FORMAT_RGB8, VKI_FORMAT_BGR8, VKI_FORMAT_RGBA8,
+                                         VKI_FORMAT_R8, VKI_FORMAT_NV12};
+    unsigned place = 0;
+
+    if (parse_choice(text, "rgb24|bgr24|rgba|gray|nv12", 0, &place, err) != 0)
+        return -1;
+    *ret = formats[place];
+    return 0;
+}
+
 static int append(struct words *words, const char *word) {
     words->items[words->count++] = word;
     return 0;
@@ -182,6 +216,20 @@ static int take_option(struct options *options, enum option_id id, const char *t
         return parse_count(text, 1, INT32_MAX, &options->top, err);
     case OPTION_LABELS:
         return keep_path(text, &options->labels, err);
+    case OPTION_SAVE:
+        return parse_choice(text, "png|npy", SAVE_PNG, &options->saving, err);
+    case OPTION_JOBS:
+        return parse_count(text, 1, LIMIT_JOBS, &options->jobs, err);
+    case OPTION_TILE:
+        return parse_count(text, 1, LIMIT_SIDE, &options->tile, err);
+    case OPTION_OVERLAP:
+        return parse_count(text, 0, LIMIT_SIDE, &options->overlap, err);
+    case OPTION_RAW:
+        return parse_frame_size(text, &options->frame_size, err);
+    case OPTION_PIXEL_FORMAT:
+        return parse_pixel_format(text, &options->frame_format, err);
+    case OPTION_MATRIX:
+        return parse_choice(text, "bt601|bt709", VKI_MATRIX_BT601, &preparation->matrix, err);
     case OPTION_EFFORT:
         return parse_choice(text, "wide|heavy", VKI_EFFORT_WIDE, &options->effort, err);
     case OPTION_CLIENTS:
@@ -229,7 +277,7 @@ static int read_arguments(int argc, char **argv, struct options *options, vki_er
             append(&options->words, optarg);
             continue;
         }
-        options->given |= 1U << identify(code);
+        options->given |= UINT64_C(1) << identify(code);
         if (take_option(options, identify(code), optarg, err) != 0)
             return fail_within(err, "--%s", option_name(identify(code)));
     }
@@ -242,6 +290,8 @@ int options_parse(int argc, char **argv, struct options *options, vki_error *err
     if (!options->words.items || !options->inputs.items || !options->shapes.items)
         return fail_no_memory(err);
     options->clients = 1;
+    options->overlap = DEFAULT_OVERLAP;
+    options->frame_format = VKI_FORMAT_RGB8;
     options->level = DEFAULT_GC_LEVEL;
     options->seconds = DEFAULT_BENCH_SECONDS;
 
@@ -253,6 +303,7 @@ int options_parse(int argc, char **argv, struct options *options, vki_error *err
     options->job.size = sizeof options->job;
     options->job.no_batching = (options->given & OPTION_BIT(NO_BATCHING)) != 0;
     options->preparation.bgr = options->given & OPTION_BIT(BGR);
+    options->preparation.full_range = options->given & OPTION_BIT(FULL_RANGE);
     if (options->labels && options->top == 0)
         options->top = DEFAULT_TOP;
     return 0;

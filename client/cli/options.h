@@ -19,6 +19,14 @@ enum option_id {
     OPTION_OUTPUT,
     OPTION_TOP,
     OPTION_LABELS,
+    OPTION_SAVE,
+    OPTION_JOBS,
+    OPTION_TILE,
+    OPTION_OVERLAP,
+    OPTION_RAW,
+    OPTION_PIXEL_FORMAT,
+    OPTION_MATRIX,
+    OPTION_FULL_RANGE,
     OPTION_EFFORT,
     OPTION_CLIENTS,
     OPTION_SECONDS,
@@ -30,15 +38,21 @@ enum option_id {
     OPTION_COUNT,
 };
 
-#define OPTION_BIT(name) (1U << OPTION_##name)
+#define OPTION_BIT(name) (UINT64_C(1) << OPTION_##name)
 
 struct words {
     size_t count;
     const char **items;
 };
 
+enum saving {
+    SAVE_DEFAULT,
+    SAVE_PNG,
+    SAVE_NPY,
+};
+
 struct options {
-    uint32_t given;     /* OPTION_BIT()s */
+    uint64_t given;     /* OPTION_BIT()s */
     struct words words; /* the command and its operands */
     struct words inputs, shapes;
     const char *socket, *output, *labels, *trace;
@@ -49,6 +63,10 @@ struct options {
     uint32_t top, clients, level;
     double seconds;
     struct preparation preparation;
+    enum saving saving;
+    uint32_t jobs, tile, overlap;
+    struct extent frame_size;
+    vki_format frame_format;
 };
 
 /* Fills in zeroed options, which the caller clears even on failure. */

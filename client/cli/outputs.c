@@ -21,8 +21,7 @@ int outputs_collect(const struct session *session, struct outputs *outputs, vki_
 
         outputs->items[i].name = vki_model_output(session->model, i)->name;
         array->dtype = tensor->dtype;
-        array->shape.rank = MIN(tensor->rank, LIMIT_RANK);
-        memcpy(array->shape.dims, tensor->shape, array->shape.rank * sizeof *tensor->shape);
+        array->shape = shape_of(tensor->rank, tensor->shape);
         array->data = (void *)vki_job_output_data(session->job, i);
     }
     return 0;
@@ -83,39 +82,17 @@ static int write_folder(struct outputs *outputs, const char *folder, vki_error *
     return 0;
 }
 
-static int write_picture(const struct options *options, const struct output *output,
-                         vki_error *err) {
-    CLEANUP(picture_clear) struct picture picture = {0};
-
-    if (array_to_picture(&output->array, options->preparation, &picture, err) != 0)
-        return fail_within(err, "output '%s'", output->name);
-    return picture_write_png(options->output, &picture, err);
-}
-
-static bool has_extension(const char *path, const char *extension) {
-    const char *dot = strrchr(path, '.');
-
-    return dot && strcasecmp(dot, extension) == 0;
-}
-
-static int write_files(const struct options *options, struct outputs *outputs, vki_error *err) {
-    const char *path = options->output;
-    bool is_png = has_extension(path, ".png");
-
-    if (has_extension(path, ".jpg") || has_extension(path, ".jpeg"))
-        return fail_usage(err, "pictures are written as .png only");
-    if (!is_png && !has_extension(path, ".npy"))
-        return write_folder(outputs, path, err);
-    if (!is_png && outputs->count != 1)
-        return fail_file(err, "the model has %zu outputs; give -o a folder", outputs->count);
-
+static int write_files(const char *path, struct outputs *outputs, vki_error *err) {
     struct output *first = &outputs->items[0];
+
+    if (!has_extension(path, ".npy"))
+        return write_folder(outputs, path, err);
+    if (outputs->count != 1)
+        return fail_file(err, "the model has %zu outputs; give -o a folder", outputs->count);
     first->file = strdup(path);
-    if (!first->file)
-        return fail_no_memory(err);
-    return is_png ? write_picture(options, first, err) : npy_write(path, &first->array, err);
+    return first->file ? npy_write(path, &first->array, err) : fail_no_memory(err);
 }
 
-int outputs_write(const struct options *options, struct outputs *outputs, vki_error *err) {
-    return write_files(options, outputs, err) == 0 ? 0 : fail_within(err, "%s", options->output);
+int outputs_write(const char *path, struct outputs *outputs, vki_error *err) {
+    return write_files(path, outputs, err) == 0 ? 0 : fail_within(err, "%s", path);
 }

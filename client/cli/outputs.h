@@ -16,5 +16,6 @@ struct outputs {
 
 /* Fills in zeroed outputs, which the caller clears even on failure. */
 int outputs_collect(const struct session *session, struct outputs *outputs, vki_error *err);
-int outputs_write(const struct options *options, struct outputs *outputs, vki_error *err);
+/* To a .npy file or a folder. */
+int outputs_write(const char *path, struct outputs *outputs, vki_error *err);
 void outputs_clear(struct outputs *outputs);

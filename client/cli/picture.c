@@ -61,7 +61,7 @@ static void copy_turned(struct picture *upright, const struct picture *stored, s
                 column = stored->width - 1 - column;
             if (turn.flip_y)
                 row = stored->height - 1 - row;
-            memcpy(target, stored->pixels + (row * stored->width + column) * size, size);
+            memcpy(target, picture_pixel(stored, column, row), size);
         }
     }
 }

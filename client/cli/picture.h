@@ -5,6 +5,15 @@
 
 #define LIMIT_PICTURE_PIXELS (UINT32_C(1) << 28)
 
+struct extent {
+    uint32_t width, height;
+};
+
+struct rectangle {
+    uint32_t left, top;
+    struct extent size;
+};
+
 struct picture {
     uint32_t width, height;
     uint32_t channels;     /* 1, 3, or 4 for writing */
@@ -21,6 +30,10 @@ static inline size_t picture_row_bytes(const struct picture *picture) {
     return (size_t)picture->width * picture->channels * picture->sample_bytes;
 }
 
+static inline uint8_t *picture_pixel(const struct picture *picture, size_t x, size_t y) {
+    return picture->pixels + (y * picture->width + x) * picture->channels * picture->sample_bytes;
+}
+
 /* Gives a picture whose other fields are set its pixels. */
 int picture_allocate(struct picture *picture, vki_error *err);
 /* Turns the picture upright as an EXIF block says. `exif` starts at the TIFF header. */
@@ -33,13 +46,3 @@ bool picture_is_jpeg(struct bytes file);
 int picture_decode_jpeg(struct bytes file, struct picture *picture, vki_error *err);
 
 int picture_write_png(const char *path, const struct picture *picture, vki_error *err);
-
-/* A part of a picture, in pixels from its top left corner. */
-struct box {
-    double x, y, width, height;
-};
-
-/* Resamples `box` to `width` by `height` with an antialiased bicubic filter. The result, which the
- * caller frees, has the picture's channels, interleaved, from 0 to 1. */
-int picture_resample(const struct picture *picture, struct box box, uint32_t width, uint32_t height,
-                     float **ret, vki_error *err);

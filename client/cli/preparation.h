@@ -1,8 +1,9 @@
-/* Between pictures and tensors: a sample from 0 to 1 becomes (sample * range - mean) / std. */
+/* Between pictures and tensors: a sample from 0 to 1 becomes (sample * range - mean) / std. The GPU
+ * does the work; this turns the command's options and defaults into the library's. */
 #pragma once
 
 #include "array.h"
-#include "picture.h"
+#include "canvas.h"
 
 enum resize_mode {
     RESIZE_DEFAULT,
@@ -10,6 +11,7 @@ enum resize_mode {
     RESIZE_STRETCH,   /* the whole picture, whatever its proportions */
     RESIZE_LETTERBOX, /* the whole picture, centred between grey bars */
     RESIZE_NONE,
+    RESIZE_EXTEND, /* for tiles: the edges of a picture that is too small are repeated */
 };
 
 struct colour {
@@ -23,18 +25,35 @@ struct preparation {
     double range;
     struct colour mean, std;
     bool bgr;
+    vki_matrix matrix;
+    bool full_range;
 };
 
-struct prepared_text {
+/* What was done to a picture. */
+struct prepared {
+    struct shape shape;
     char text[200];
 };
 
-/* The caller sets the array's type and shape, with -1 for sizes that are free; this settles them
- * and gives it data. `ret_text` says what was done. */
-int picture_to_array(const struct picture *picture, struct preparation preparation,
-                     bool is_classifier, struct array *array, struct prepared_text *ret_text,
-                     vki_error *err);
+struct picture_input {
+    size_t index;
+    const struct shape *shape; /* NULL: the model's */
+    bool is_classified;
+};
 
-/* The way back, for an array that is shaped like one picture. Takes a zeroed picture. */
-int array_to_picture(const struct array *array, struct preparation preparation,
-                     struct picture *picture, vki_error *err);
+/* Has the job make an input from the canvas, each time that it runs. */
+int prepare_input(vki_job *job, struct picture_input input, const struct canvas *canvas,
+                  struct preparation preparation, struct prepared *ret, vki_error *err);
+
+/* The one picture that a tensor holds. */
+struct picture_output {
+    vki_dtype dtype;
+    vki_layout layout;
+    uint32_t channels;
+    struct extent size;
+};
+
+int find_picture(const vki_tensor *tensor, struct picture_output *ret, vki_error *err);
+/* Has the job write its first output to the canvas, which has its size. */
+int prepare_output(vki_job *job, const struct picture_output *output, const struct canvas *canvas,
+                   struct preparation preparation, vki_error *err);

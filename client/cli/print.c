@@ -39,6 +39,19 @@ void print_text(FILE *stream, const char *text) {
     }
 }
 
+void print_label(const char *label) {
+    if (!label)
+        return;
+    print_text(stdout, label);
+    printf(": ");
+}
+
+void print_tensor(const char *role, const char *name, vki_dtype dtype, const struct shape *shape) {
+    printf("%s ", role);
+    print_label(name);
+    printf("%s %s", vki_dtype_name(dtype), shape_format(shape).text);
+}
+
 struct shape_text format_sizes(const vki_report *list) {
     struct shape shape = {.rank = (uint32_t)MIN(vki_report_count(list), LIMIT_RANK)};
 
@@ -99,6 +112,12 @@ static json_t *json_from_children(const vki_report *node) {
                          : json_with_field(result, vki_report_name(child), json_from_report(child));
     }
     return result;
+}
+
+json_t *json_from_error(const vki_error *err) {
+    const char *code = err->code == ERROR_USAGE ? "usage" : vki_status_name(err->code);
+
+    return json_pack("{ssso}", "code", code, "text", json_from_text(err->text));
 }
 
 json_t *json_from_report(const vki_report *node) {

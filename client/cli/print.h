@@ -9,6 +9,10 @@
 
 /* Writes control characters and bytes that are not UTF-8 as \xNN. Takes NULL. */
 void print_text(FILE *stream, const char *text);
+/* "label: " on standard output, or nothing for NULL. */
+void print_label(const char *label);
+/* "role name: float32 1x3". */
+void print_tensor(const char *role, const char *name, vki_dtype dtype, const struct shape *shape);
 /* "1x3x224x224", from a list of numbers. */
 struct shape_text format_sizes(const vki_report *list);
 
@@ -31,6 +35,7 @@ json_t *json_from_text(const char *text);
 /* null for what is not finite. */
 json_t *json_from_real(double value);
 json_t *json_from_shape(const struct shape *shape);
+json_t *json_from_error(const vki_error *err);
 json_t *json_from_report(const vki_report *node);
 /* These take the references that they are given, and return the container. */
 json_t *json_with_field(json_t *object, const char *key, json_t *value);

@@ -99,12 +99,13 @@ void ranking_clear(struct ranking *ranking) {
     free(ranking->items);
 }
 
-void ranking_print(const struct ranking *ranking) {
+void ranking_print(const struct ranking *ranking, const char *label) {
     for (size_t i = 0; i < ranking->rows * ranking->places; i++) {
         const struct ranked *item = &ranking->items[i];
 
         if (ranking->rows > 1 && i % ranking->places == 0)
             printf("row %zu:\n", i / ranking->places);
+        print_label(label);
         printf("%7.2f%% %6zu", item->probability * 100, item->index);
         if (ranking->labels->count > 0) {
             printf("  ");

@@ -28,5 +28,6 @@ struct ranking {
 int ranking_make(const struct array *scores, size_t top, const struct labels *labels,
                  struct ranking *ranking, vki_error *err);
 void ranking_clear(struct ranking *ranking);
-void ranking_print(const struct ranking *ranking);
+/* `label` starts each line, unless it is NULL. */
+void ranking_print(const struct ranking *ranking, const char *label);
 json_t *ranking_to_json(const struct ranking *ranking);

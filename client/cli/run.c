@@ -1,130 +1,171 @@
-#include "inputs.h"
-#include "outputs.h"
-#include "ranking.h"
+#include <string.h>
 
-enum {
-    PREVIEW_ELEMENTS = 8
-};
+#include "series.h"
 
 struct run {
     struct inputs inputs;
-    struct outputs outputs;
     struct labels labels;
-    struct ranking ranking;
+    struct task task;
     vki_report *status;
-    double gpu_ms, total_ms;
 };
 
 static void run_clear(struct run *run) {
+    task_clear(&run->task);
     inputs_clear(&run->inputs);
-    outputs_clear(&run->outputs);
     labels_clear(&run->labels);
-    ranking_clear(&run->ranking);
     vki_report_free(run->status);
 }
 
-static void print_tensor(const char *role, const char *name, const struct array *array) {
-    printf("%s ", role);
-    print_text(stdout, name);
-    printf(": %s %s", vki_dtype_name(array->dtype), shape_format(&array->shape).text);
+static bool names_file(const char *path) {
+    return path && (has_extension(path, ".png") || has_extension(path, ".npy"));
 }
 
-static void print_preview(const struct array *array) {
-    size_t count = shape_elements(&array->shape);
+static int check_frames(const struct options *options, bool has_paths, vki_error *err) {
+    uint64_t of_frames = OPTION_BIT(PIXEL_FORMAT) | OPTION_BIT(MATRIX) | OPTION_BIT(FULL_RANGE);
+    bool streams = options->output && strcmp(options->output, "-") == 0;
 
-    printf(" [");
-    for (size_t i = 0; i < MIN(count, PREVIEW_ELEMENTS); i++)
-        printf("%s%.*g", i > 0 ? ", " : "", dtype_is_float(array->dtype) ? 6 : 16,
-               array_get(array, i));
-    printf("%s]", count > PREVIEW_ELEMENTS ? ", ..." : "");
+    if (!(options->given & OPTION_BIT(RAW)))
+        return streams || options->given & of_frames
+                   ? fail_usage(err, "-o -, --pixel-format, --matrix and --full-range need --raw")
+                   : 0;
+    if (has_paths || options->tile > 0)
+        return fail_usage(err, "--raw reads standard input, and takes neither files nor --tile");
+    if (streams && (options->json || options->top > 0 || options->saving != SAVE_DEFAULT))
+        return fail_usage(err, "with -o -, standard output has room for the frames alone");
+    if (streams && isatty(STDOUT_FILENO))
+        return fail_usage(err, "raw frames are not written to a terminal");
+    return 0;
 }
 
-static void print_run(const struct run *run) {
-    for (size_t i = 0; i < run->inputs.count; i++) {
-        const struct input *input = &run->inputs.items[i];
-        if (input->prepared.text[0]) {
-            print_tensor("input", input->port->name, &input->array);
-            printf(" (%s)\n", input->prepared.text);
+static int check_saving(const struct options *options, bool is_series, vki_error *err) {
+    const char *path = options->output;
+    bool draws = is_series ? path && (options->tile > 0 || options->saving == SAVE_PNG)
+                           : path && has_extension(path, ".png");
+
+    if (path && (has_extension(path, ".jpg") || has_extension(path, ".jpeg")))
+        return fail_usage(err, "pictures are written as .png only");
+    if (is_series && names_file(path))
+        return fail_usage(err, "with many files or frames, -o names a folder");
+    if (options->saving != SAVE_DEFAULT && !(is_series && path))
+        return fail_usage(err, "--save is for many files or frames, with -o");
+    if (options->tile > 0 && (!draws || options->saving == SAVE_NPY))
+        return fail_usage(err, "--tile makes pictures; give -o a .png file, or a folder for many");
+    if (options->tile > 0 && options->given & OPTION_BIT(RESIZE))
+        return fail_usage(err, "--tile does not resize");
+    if (options->tile == 0 && options->given & OPTION_BIT(OVERLAP))
+        return fail_usage(err, "--overlap needs --tile");
+    if (draws && options->top > 0)
+        return fail_usage(err, "--top needs scores, but the output is saved as a picture");
+    return 0;
+}
+
+/* The input that many files or frames go to: that which -i gives a folder, or else the first that
+ * has no file. */
+static int find_vacancy(struct inputs *inputs, struct input **ret, vki_error *err) {
+    for (size_t i = 0; i < inputs->count; i++) {
+        if (!inputs->items[i].file) {
+            *ret = &inputs->items[i];
+            return 0;
         }
     }
-    for (size_t i = 0; i < run->outputs.count; i++) {
-        const struct output *output = &run->outputs.items[i];
-
-        print_tensor("output", output->name, &output->array);
-        if (output->file) {
-            printf(" -> ");
-            print_text(stdout, output->file);
-        } else if (run->ranking.rows == 0) {
-            print_preview(&output->array);
-        }
-        printf("\n");
-    }
-    ranking_print(&run->ranking);
-    print_device(run->status);
-    printf("time: %.3f ms on the device, %.3f ms for the job\n", run->gpu_ms, run->total_ms);
+    return fail_usage(err, "-i gives every input, so none is left for the other files or frames");
 }
 
-static json_t *run_to_json(const struct run *run) {
-    json_t *outputs = json_array();
-
-    for (size_t i = 0; i < run->outputs.count; i++) {
-        const struct output *output = &run->outputs.items[i];
-        json_t *entry = json_pack("{sossso}", "name", json_from_text(output->name), "dtype",
-                                  vki_dtype_name(output->array.dtype), "shape",
-                                  json_from_shape(&output->array.shape));
-
-        if (output->file)
-            entry = json_with_field(entry, "file", json_from_text(output->file));
-        outputs = json_with_item(outputs, entry);
-    }
-
-    json_t *root =
-        json_pack("{sosfsf}", "outputs", outputs, "gpu_ms", run->gpu_ms, "job_ms", run->total_ms);
-    if (run->ranking.rows > 0)
-        root = json_with_field(root, "top", ranking_to_json(&run->ranking));
-    return json_with_device(root, run->status);
+static struct input *find_folder(struct inputs *inputs) {
+    for (size_t i = 0; i < inputs->count; i++)
+        if (inputs->items[i].file && is_folder(inputs->items[i].file))
+            return &inputs->items[i];
+    return NULL;
 }
 
-static int read_files(const struct session *session, struct run *run, vki_error *err) {
-    const char *labels = session->options->labels;
-
-    if (labels && labels_read(labels, &run->labels, err) != 0)
-        return fail_within(err, "%s", labels);
-    if (inputs_read(session, &run->inputs, err) != 0)
+static int read_files(const struct options *options, struct run *run, const struct input *vacant,
+                      vki_error *err) {
+    if (options->labels && labels_read(options->labels, &run->labels, err) != 0)
+        return fail_within(err, "%s", options->labels);
+    if (inputs_read_files(&run->inputs, err) != 0)
         return -1;
     for (size_t i = 0; i < run->inputs.count; i++) {
         const struct input *input = &run->inputs.items[i];
-        if (!input->file && (!input->port->optional || input->has_shape))
+        if (input != vacant && !input->file && (!input->port->optional || input->has_shape))
             return fail_file(err, "input '%s' is missing; give it with -i %s=FILE",
                              input->port->name, input->port->name);
     }
     return 0;
 }
 
-int command_run(struct session *session, vki_error *err) {
+static void print_run(const struct run *run) {
+    for (size_t i = 0; i < run->inputs.count; i++) {
+        const struct input *input = &run->inputs.items[i];
+        if (input->prepared.text[0]) {
+            print_tensor("input", input->port->name, input->array.dtype, &input->prepared.shape);
+            printf(" (%s)\n", input->prepared.text);
+        }
+    }
+    task_print(&run->task, NULL);
+    print_device(run->status);
+    printf("time: %.3f ms on the device, %.3f ms for the job\n", run->task.gpu_ms,
+           run->task.job_ms);
+}
+
+static int find_tiled(struct inputs *inputs, struct input **ret, vki_error *err) {
+    for (size_t i = 0; i < inputs->count; i++) {
+        if (inputs->items[i].picture.pixels && *ret)
+            return fail_usage(err, "--tile cuts up one picture, and two inputs are pictures");
+        if (inputs->items[i].picture.pixels)
+            *ret = &inputs->items[i];
+    }
+    return 0;
+}
+
+static int run_once(struct session *session, struct run *run, struct input *tiled, vki_error *err) {
     const struct options *options = session->options;
-    CLEANUP(run_clear) struct run run = {0};
+    struct progress progress;
 
-    if (read_files(session, &run, err) != 0 || inputs_bind(&run.inputs, session->job, err) != 0)
+    if (task_init(&run->task, session, &run->inputs, &run->labels, err) != 0)
         return -1;
-    double start = now_ms();
-    if (vki_job_run(session->job, err) != VKI_OK)
-        return -1;
-    run.total_ms = now_ms() - start;
-    run.gpu_ms = (double)vki_job_gpu_ns(session->job) * 1e-6;
-
-    if (outputs_collect(session, &run.outputs, err) != 0 ||
-        (options->output && outputs_write(options, &run.outputs, err) != 0))
-        return -1;
-    const struct output *first = &run.outputs.items[0];
-    if (options->top > 0 &&
-        ranking_make(&first->array, options->top, &run.labels, &run.ranking, err) != 0)
-        return fail_within(err, "output '%s'", first->name);
-    if (vki_client_status(session->client, &run.status, err) != VKI_OK)
+    progress_start(&progress, 1);
+    run->task.progress = &progress;
+    int result = task_run(&run->task, tiled, options->output, err);
+    run->task.progress = NULL;
+    progress_stop(&progress);
+    if (result != 0 || vki_client_status(session->client, &run->status, err) != VKI_OK)
         return -1;
 
     if (options->json)
-        return print_json(stdout, run_to_json(&run), err);
-    print_run(&run);
+        return print_json(stdout, json_with_device(task_to_json(&run->task), run->status), err);
+    print_run(run);
     return 0;
+}
+
+int command_run(struct session *session, vki_error *err) {
+    const struct options *options = session->options;
+    CLEANUP(run_clear) struct run run = {0};
+    struct words paths = session->files;
+    const char *folder = NULL;
+
+    if (inputs_assign(session, &run.inputs, err) != 0)
+        return -1;
+    struct input *vacant = paths.count == 0 ? find_folder(&run.inputs) : NULL;
+    if (vacant) {
+        folder = vacant->file;
+        vacant->file = NULL;
+        paths = (struct words){1, &folder};
+    }
+    if (!vacant && (paths.count > 0 || options->given & OPTION_BIT(RAW)) &&
+        find_vacancy(&run.inputs, &vacant, err) != 0)
+        return -1;
+    /* One file whose result has a name is no series. */
+    if (vacant && paths.count == 1 && !is_folder(paths.items[0]) && names_file(options->output)) {
+        vacant->file = paths.items[0];
+        vacant = NULL;
+    }
+
+    struct input *tiled = vacant;
+    if (check_frames(options, paths.count > 0, err) != 0 ||
+        check_saving(options, vacant, err) != 0 || read_files(options, &run, vacant, err) != 0 ||
+        (options->tile > 0 && find_tiled(&run.inputs, &tiled, err) != 0))
+        return -1;
+    if (vacant)
+        return series_run(session, &run.inputs, vacant, &paths, &run.labels, err);
+    return run_once(session, &run, tiled, err);
 }

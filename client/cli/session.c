@@ -40,12 +40,6 @@ static int private_folder(char **ret, vki_error *err) {
     return make_directories(*ret, S_IRWXU, err) == 0 ? 0 : fail_within(err, "%s", *ret);
 }
 
-static char *join_path(const char *folder, const char *name) {
-    char *path = NULL;
-
-    return asprintf(&path, "%s/%s", folder, name) < 0 ? NULL : path;
-}
-
 /* The daemon outlives this process, so it must hold none of its terminal, pipes or signal mask. */
 static int spawn_detached(char *const *arguments, const char *log, pid_t *ret) {
     posix_spawn_file_actions_t actions;
@@ -71,12 +65,12 @@ static int spawn_detached(char *const *arguments, const char *log, pid_t *ret) {
 static int start_daemon(struct session *session, const char *folder, char *socket, pid_t *ret,
                         vki_error *err) {
     AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
-    AUTO_FREE char *beside = self ? join_path(dirname(self), DAEMON_NAME) : NULL;
+    AUTO_FREE char *beside = self ? path_join(dirname(self), DAEMON_NAME, "") : NULL;
     char *program = beside && access(beside, X_OK) == 0 ? beside : DAEMON_NAME;
     char *arguments[] = {program, "--socket", socket, "--exit-idle", PRIVATE_IDLE_SECONDS, NULL};
 
     if (!session->daemon_log)
-        session->daemon_log = join_path(folder, "log");
+        session->daemon_log = path_join(folder, "log", "");
     if (!session->daemon_log)
         return fail_no_memory(err);
     errno = spawn_detached(arguments, session->daemon_log, ret);
@@ -94,7 +88,7 @@ static int connect_privately(struct session *session, vki_error *err) {
 
     if (private_folder(&folder, err) != 0)
         return -1;
-    AUTO_FREE char *socket = join_path(folder, "socket");
+    AUTO_FREE char *socket = path_join(folder, "socket", "");
     if (!socket)
         return fail_no_memory(err);
 
@@ -133,9 +127,13 @@ int session_connect(struct session *session, vki_error *err) {
 int session_load(struct session *session, vki_error *err) {
     vki_model_options options = {.size = sizeof options, .precision = session->options->precision};
 
-    if (vki_model_load(session->client, session->operand, &options, &session->model, err) !=
-            VKI_OK ||
-        vki_job_new(session->model, &session->job, err) != VKI_OK ||
+    if (vki_model_load(session->client, session->operand, &options, &session->model, err) != VKI_OK)
+        return -1;
+    return session_new_job(session, err);
+}
+
+int session_new_job(struct session *session, vki_error *err) {
+    if (vki_job_new(session->model, &session->job, err) != VKI_OK ||
         vki_job_set_options(session->job, &session->options->job, err) != VKI_OK)
         return -1;
     return 0;

@@ -6,6 +6,7 @@
 struct session {
     const struct options *options;
     const char *operand; /* the model or file that the command names */
+    struct words files;  /* the operands after that */
     vki_client *client;
     vki_model *model;
     vki_job *job;
@@ -17,6 +18,7 @@ struct session {
 int session_connect(struct session *session, vki_error *err);
 /* Loads the operand, and makes a job for it. */
 int session_load(struct session *session, vki_error *err);
+int session_new_job(struct session *session, vki_error *err);
 /* Passes on to standard error what a private daemon has said. */
 void session_print_daemon_log(const struct session *session);
 void session_clear(struct session *session);

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 Array = NDArray[Any]
+# Of 255, from resize(). A sampler may have 8 bits for its weights, and for its result.
+LEVELS = 1.5
 FFMPEG = ("ffmpeg", "-v", "error", "-nostdin")
 
 

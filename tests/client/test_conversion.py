@@ -7,7 +7,7 @@ from onnx import helper
 from PIL import Image
 
 from tests.client import models
-from tests.client.references import convert, noise, resize
+from tests.client.references import LEVELS, convert, noise, resize
 from tests.conftest import watched_daemon
 
 ANY = ["n", "c", "h", "w"]
@@ -75,7 +75,7 @@ def test_resizing_matches_pillow(session, tensor_of, size, crop):
     pixels = noise(131, 203, 4)
     options = {"shape": (1, 3, size[1], size[0]), "crops": crop and [crop]}
     expected = resize(pixels[..., :3], *size, crop)[None]
-    assert_allclose(tensor_of(padded(session, pixels)[0], **options), expected, atol=1.5, rtol=0)
+    assert_allclose(tensor_of(padded(session, pixels)[0], **options), expected, atol=LEVELS, rtol=0)
     assert_allclose(tensor_of(pixels / np.float32(255), **options), expected, atol=0.02, rtol=0)
 
 
@@ -99,7 +99,7 @@ def test_shrinking_matches_ffmpeg(tensor_of):
     expected = convert(pixels, (241, 135), "gray", "gray", "63:37:flags=bilinear").reshape(37, 63)
     # At the edges ffmpeg repeats a pixel, and Pillow leaves that weight out.
     actual = tensor_of(pixels, shape=(1, 1, 37, 63))[0, 0]
-    assert_allclose(actual[1:-1, 1:-1], expected[1:-1, 1:-1], atol=1.5, rtol=0)
+    assert_allclose(actual[1:-1, 1:-1], expected[1:-1, 1:-1], atol=LEVELS, rtol=0)
 
 
 @pytest.mark.parametrize(("matrix", "full"), COLOURS)
@@ -119,7 +119,7 @@ def test_nv12_matches_ffmpeg(session, tensor_of, matrix, full):
 def test_fits(vkinfer, session, tensor_of):
     pixels = noise(60, 101, 3)
     cropped = tensor_of(pixels, shape=(1, 3, 32, 32), fit="crop")
-    assert_allclose(cropped[0], resize(pixels, 32, 32, (20.5, 0, 60, 60)), atol=1.5)
+    assert_allclose(cropped[0], resize(pixels, 32, 32, (20.5, 0, 60, 60)), atol=LEVELS)
 
     picture = vkinfer.Picture(
         pixels, shape=(1, 3, 32, 32), fit="letterbox", fill=(0.2, 0.4, 1), range=255
@@ -127,7 +127,7 @@ def test_fits(vkinfer, session, tensor_of):
     expected = np.empty((3, 32, 32), np.float32)
     expected.T[...] = (51, 102, 255)
     expected[:, 6:25] = resize(pixels, 32, 19)
-    assert_allclose(session.run(None, {"x": picture})[0][0], expected, atol=1.5)
+    assert_allclose(session.run(None, {"x": picture})[0][0], expected, atol=LEVELS)
     assert picture.placements[0].to_image(32, 25) == (101, 60)
 
 
@@ -152,7 +152,7 @@ def test_crops_make_a_batch(vkinfer, session, tensor_of):
         job.run()
         expected = np.zeros((3, 3, 16, 12))
         expected[:count] = [resize(frame, 12, 16, crop) for crop in crops[-count:]]
-        assert_allclose(job.outputs["y"], expected, atol=1.5)
+        assert_allclose(job.outputs["y"], expected, atol=LEVELS)
         assert job.gpu_ms > 0
 
 

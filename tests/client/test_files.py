@@ -8,11 +8,9 @@ from PIL import Image, ImageOps
 from skimage import data
 
 from tests.client import models
+from tests.client.references import LEVELS, resize
 
 TYPES = ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "float32", "float64"]
-BICUBIC = Image.Resampling.BICUBIC
-# Pillow rounds to 8 bits after each of its two passes.
-RESAMPLING = 1.3 / 255
 ANY_SIZE = [1, 3, "height", "width"]
 
 
@@ -27,6 +25,12 @@ def planes(picture):
 
 def through(daemon, file, shape, *options, dtype=np.float32):
     return daemon.run(models.identity(file.parent, shape, dtype), "-i", file, *options)[0]
+
+
+def centre(picture, size):
+    """The largest centred crop that has the proportions of that size."""
+    width, height = np.array(size) * min(np.divide(picture.size, size))
+    return (picture.width - width) / 2, (picture.height - height) / 2, width, height
 
 
 def written(picture, path, **options):
@@ -89,17 +93,19 @@ def test_orientation(daemon, tmp_path, photo, name, orientation):
 @pytest.mark.parametrize("size", [(41, 50), (300, 170)])
 def test_resizing(daemon, tmp_path, photo, size):
     file = written(photo, tmp_path / "x.png")
-    boxed = Image.new("RGB", size, (114, 114, 114))
-    inner = ImageOps.contain(photo, size, BICUBIC)
-    boxed.paste(inner, ((size[0] - inner.width) // 2, (size[1] - inner.height) // 2))
+    pixels, (width, height) = np.asarray(photo), size
+    inner = ImageOps.contain(photo, size)
+    left, top = (width - inner.width) // 2, (height - inner.height) // 2
+    boxed = np.full((3, height, width), 114, np.float32)
+    boxed[:, top : top + inner.height, left : left + inner.width] = resize(pixels, *inner.size)
     modes = {
-        "stretch": photo.resize(size, BICUBIC),
-        "crop": ImageOps.fit(photo, size, BICUBIC),
+        "stretch": resize(pixels, *size),
+        "crop": resize(pixels, *size, centre(photo, size)),
         "letterbox": boxed,
     }
     for mode, expected in modes.items():
-        result = through(daemon, file, [1, 3, size[1], size[0]], "--resize", mode)
-        assert_allclose(result, planes(expected), atol=RESAMPLING)
+        result = through(daemon, file, [1, 3, height, width], "--resize", mode)
+        assert_allclose(result[0] * 255, expected, atol=LEVELS)
 
 
 def test_layouts_and_types(daemon, tmp_path, photo):
@@ -126,14 +132,6 @@ def test_picture_comes_back(daemon, tmp_path, photo, options):
     assert_array_equal(Image.open(tmp_path / "y.png"), photo)
 
 
-def crop_without_rounding(band, side):
-    """Pillow's two passes on a wide picture, in floats, clipped as they are in 8 bits."""
-    left = (band.width - band.height) / 2
-    box = (left, 0, left + band.height, band.height)
-    rows = np.clip(band.convert("F").resize((side, band.height), BICUBIC, box), 0, 255)
-    return np.clip(Image.fromarray(rows).resize((side, side), BICUBIC), 0, 255)
-
-
 def test_classifier(daemon, tmp_path, photo):
     weights = np.random.default_rng(0).standard_normal((3 * 16 * 16, 6), np.float32) / 20
     nodes = [
@@ -147,8 +145,10 @@ def test_classifier(daemon, tmp_path, photo):
     labels.write_bytes("\r\n".join([*names, "", ""]).encode("utf-8-sig"))
     file = written(photo, tmp_path / "x.png")
 
-    pixels = np.stack([crop_without_rounding(band, 16) for band in photo.split()], axis=-1) / 255
-    normalised = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    pixels = through(daemon, file, [1, 3, 16, 16], "--resize", "crop")[0]
+    expected = resize(np.asarray(photo), 16, 16, centre(photo, (16, 16)))
+    assert_allclose(pixels * 255, expected, atol=LEVELS)
+    normalised = (pixels.transpose(1, 2, 0) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     scores = np.exp(normalised.transpose(2, 0, 1).ravel() @ weights)
     order = np.argsort(-scores)
     top = daemon.json("run", model, "-i", file, "--top", 9, "--labels", labels)["top"]

@@ -1,0 +1,38 @@
+/* A job of `vkinfer run`, and what becomes of its outputs. A task serves one input after another,
+ * on one thread. */
+#pragma once
+
+#include "inputs.h"
+#include "outputs.h"
+#include "progress.h"
+#include "ranking.h"
+
+struct task {
+    struct session session; /* with a job of its own; all else is borrowed */
+    const struct labels *labels;
+    struct progress *progress; /* may be NULL */
+    struct canvas source, target;
+
+    /* Of the last run. */
+    struct outputs outputs;
+    struct ranking ranking;
+    double gpu_ms, job_ms;
+};
+
+/* Fills in a zeroed task, which the caller clears even on failure. Its job gets the inputs. */
+int task_init(struct task *task, const struct session *session, struct inputs *inputs,
+              const struct labels *labels, vki_error *err);
+void task_clear(struct task *task);
+
+/* Runs the job, and saves its outputs as -o would at `path`, which may be NULL. With --tile,
+ * `input` is the picture to cut up, and the job need not have it. */
+int task_run(struct task *task, struct input *input, const char *path, vki_error *err);
+
+/* The steps of that. The first has the job write its first output to `target`: in `format`, or with
+ * 0 in that of its channels. */
+int task_aim(struct task *task, vki_format format, vki_error *err);
+int task_run_job(struct task *task, vki_error *err);
+
+/* `label` starts each line, unless it is NULL. */
+void task_print(const struct task *task, const char *label);
+json_t *task_to_json(const struct task *task);
