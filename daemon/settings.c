@@ -75,6 +75,9 @@ static const struct key keys[] = {
     {"gpu", "slice_us", TYPE_NUMBER, FIELD(engine.gpu.slice_us), 1, MANY},
     {"gpu", "short_plan", TYPE_NUMBER, FIELD(engine.gpu.short_plan), 1, MANY},
 
+    {"batching", "batch_rows", TYPE_NUMBER, FIELD(engine.batch_rows), 1, MANY},
+    {"batching", "batch_bytes", TYPE_BYTES, FIELD(engine.batch_bytes)},
+
     {"tuning", "effort", TYPE_NUMBER, FIELD(engine.effort), .words = effort_words},
     {"tuning", "hot_jobs", TYPE_NUMBER, FIELD(engine.hot_jobs), 1, MANY},
     {"tuning", "rehearsals", TYPE_NUMBER, FIELD(engine.rehearsals), 0, 4096, auto_word},
@@ -97,6 +100,9 @@ static const struct key keys[] = {
     {"limits", "model_bytes", TYPE_BYTES, FIELD(engine.model_bytes)},
     {"limits", "buffer_bytes", TYPE_BYTES, FIELD(engine.buffer_bytes)},
     {"limits", "result_bytes", TYPE_BYTES, FIELD(engine.result_bytes)},
+    {"limits", "queued_jobs", TYPE_NUMBER, FIELD(engine.queued_jobs), 1, MANY},
+    {"limits", "job_seconds", TYPE_NUMBER, FIELD(engine.job_seconds), 1, MANY},
+    {"limits", "dispatch_ms", TYPE_NUMBER, FIELD(engine.dispatch_ms), 1, MANY, auto_word},
     {"limits", "loop_turns", TYPE_NUMBER, FIELD(engine.loop_turns), 1, MANY},
 
     {"access", "limit_owner", TYPE_SWITCH, FIELD(engine.user_limits.bind_owner)},
@@ -125,6 +131,11 @@ static const struct settings defaults = {
     .engine.instance_bytes = 64 * MIB,
     .engine.spin_us = ENGINE_AUTO,
     .engine.workers = 32,
+    .engine.batch_rows = 32,
+    .engine.batch_bytes = 256 * MIB,
+    .engine.queued_jobs = 16384,
+    .engine.job_seconds = 600,
+    .engine.dispatch_ms = ENGINE_AUTO,
     .engine.model_bytes = 128 * GIB,
     .engine.buffer_bytes = 16 * GIB,
     .engine.result_bytes = 8 * GIB,
@@ -196,7 +207,7 @@ static int parse_number(const struct key *key, const char *text, uint32_t *ret, 
 }
 
 static int parse_count(const struct key *key, const char *text, uint64_t *ret, struct error *err) {
-    uint32_t number;
+    uint32_t number = 0;
 
     if (parse_number(key, text, &number, err) < 0)
         return -1;

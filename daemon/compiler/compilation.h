@@ -64,6 +64,10 @@ static inline bool is_stored(const struct compilation *c, const struct value *va
     return group ? group->root == value : value->kind == VALUE_CONCAT && !value->folded;
 }
 
+/* As compile(), but it stops at the sorted graph of primitives. */
+int trace_only(const struct segment_request *request, const struct compile_options *options,
+               struct segment **ret, struct error *err);
+
 void form_groups(struct compilation *c);
 void mark_exact_values(struct compilation *c, const struct segment_request *request);
 void choose_types(struct compilation *c);

@@ -148,12 +148,9 @@ static void plan_exhausted(void *context, bool past_limit) {
 }
 
 static void run_stages(struct compilation *c, const struct segment_request *request,
-                       struct segment *segment) {
+                       const struct segment *segment) {
     struct builder *b = &c->builder;
 
-    arena_on_failure(c->plan->memory, plan_exhausted, b);
-    trace_segment(c, request, segment);
-    value_graph_sort(&c->graph, b->arena);
     if (!c->options.no_fusion)
         run_passes(b, &c->graph);
 
@@ -165,23 +162,28 @@ static void run_stages(struct compilation *c, const struct segment_request *requ
     choose_layouts(c);
     emit_dispatches(c);
     place_arena(c, schedule(c));
-    arena_on_failure(c->plan->memory, NULL, NULL);
 }
 
 static int run_guarded(struct segment *segment, const struct segment_request *request,
-                       struct arena *arena, struct error *err) {
+                       bool makes_plan, struct arena *arena, struct error *err) {
     struct compilation *c = segment->compilation;
     jmp_buf escape;
 
     builder_init(&c->builder, arena, c->options.caps, &escape, err);
     if (setjmp(escape) != 0)
         return -1;
-    run_stages(c, request, segment);
+    arena_on_failure(c->plan->memory, plan_exhausted, &c->builder);
+    trace_segment(c, request, segment);
+    value_graph_sort(&c->graph, arena);
+    if (makes_plan)
+        run_stages(c, request, segment);
+    arena_on_failure(c->plan->memory, NULL, NULL);
     return 0;
 }
 
-int compile(const struct segment_request *request, const struct compile_options *options,
-            struct segment **ret, struct error *err) {
+static int make_segment(const struct segment_request *request,
+                        const struct compile_options *options, bool makes_plan,
+                        struct segment **ret, struct error *err) {
     AUTO(arena) *arena = arena_new(LIMIT_COMPILER_BYTES);
     AUTO(segment) *segment = calloc(1, sizeof *segment);
 
@@ -194,10 +196,20 @@ int compile(const struct segment_request *request, const struct compile_options 
 
     segment->compilation->options = *options;
     segment->compilation->plan = segment->plan;
-    if (run_guarded(segment, request, TAKE(arena), err) < 0)
+    if (run_guarded(segment, request, makes_plan, TAKE(arena), err) < 0)
         return -1;
     *ret = TAKE(segment);
     return 0;
+}
+
+int compile(const struct segment_request *request, const struct compile_options *options,
+            struct segment **ret, struct error *err) {
+    return make_segment(request, options, true, ret, err);
+}
+
+int trace_only(const struct segment_request *request, const struct compile_options *options,
+               struct segment **ret, struct error *err) {
+    return make_segment(request, options, false, ret, err);
 }
 
 void segment_free(struct segment *segment) {

@@ -1,8 +1,11 @@
 #include "engine/cached_plan.h"
 
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "engine/admission.h"
 #include "engine/plan_cache.h"
+#include "engine/queue.h"
 #include "engine/rehearsal.h"
 #include "engine/state.h"
 #include "engine/weights.h"
@@ -66,7 +69,8 @@ static int try_build(struct cached_plan *plan, struct error *err) {
     AUTO(segment) *segment = NULL;
 
     if (model_files_begin_reading(building.source.files, &building.source.ticket, err) < 0 ||
-        compile(&plan->request.segment, &options, &segment, err) < 0)
+        compile(&plan->request.segment, &options, &segment, err) < 0 ||
+        admit_plan(engine, segment->plan, err) < 0)
         return -1;
     building.source.segment = segment;
 
@@ -84,15 +88,19 @@ static int try_build(struct cached_plan *plan, struct error *err) {
     return 0;
 }
 
-/* Small plans get many slots, so that their jobs can share a submission. */
-static uint32_t choose_slot_limit(const struct engine_config *config, const struct plan *plan) {
+static uint64_t measure_slot(const struct plan *plan) {
     uint64_t bytes = plan->arena_bytes + 1;
 
     ARRAY_FOREACH (port, &plan->inputs)
         bytes += plan_port_bytes(port);
     ARRAY_FOREACH (port, &plan->outputs)
         bytes += plan_port_bytes(port);
-    return (uint32_t)MIN(MAX(config->instance_bytes / bytes, SLOTS_MIN), config->instances);
+    return bytes;
+}
+
+/* Small plans get many slots, so that their jobs can share a submission. */
+static uint32_t choose_slot_limit(const struct engine_config *config, uint64_t slot_bytes) {
+    return (uint32_t)MIN(MAX(config->instance_bytes / slot_bytes, SLOTS_MIN), config->instances);
 }
 
 int cached_plan_build(struct cached_plan *plan, struct error *err) {
@@ -108,7 +116,8 @@ int cached_plan_build(struct cached_plan *plan, struct error *err) {
     }
 
     const struct plan *built = plan->plan;
-    plan->slot_limit = choose_slot_limit(&engine->config, built);
+    plan->slot_bytes = measure_slot(built);
+    plan->slot_limit = choose_slot_limit(&engine->config, plan->slot_bytes);
     plan->expected_ns = gpu_executable_estimate_ns(plan->executable);
     plan->bytes = arena_used(plan->memory) + plan->key.bytes + arena_used(built->memory) +
                   built->literals.count + built->dispatches.count * sizeof(struct dispatch);
@@ -198,16 +207,8 @@ static struct slot *unlink_idle(struct cached_plan *plan, uint64_t binding) {
     if (slot) {
         *link = slot->next;
         slot->binding = binding;
+        plan->lent++;
     }
-    return slot;
-}
-
-struct slot *slot_try_take(struct cached_plan *plan, uint64_t binding, bool *ret_can_grow) {
-    pthread_mutex_lock(&plan->lock);
-    /* A worker that waits goes first, or a busy event loop would starve it. */
-    struct slot *slot = plan->waiters == 0 ? unlink_idle(plan, binding) : NULL;
-    *ret_can_grow = plan->slot_count < plan->slot_limit;
-    pthread_mutex_unlock(&plan->lock);
     return slot;
 }
 
@@ -217,6 +218,7 @@ static int slot_new(struct cached_plan *plan, struct slot **ret, struct error *e
     if (!slot)
         return error_no_memory(err);
     slot->owner = plan;
+    slot->is_new = true;
     while (gpu_instance_new(plan->executable, &slot->instance, err) < 0)
         if (!engine_make_room(plan->engine, err))
             return error_wrap(err, "activations");
@@ -239,25 +241,79 @@ static struct slot *wait_for_slot(struct cached_plan *plan) {
     return slot;
 }
 
-/* Whether the plan has other slots, in which case it makes do with them from now on. */
-static bool give_up_growing(struct cached_plan *plan) {
-    pthread_mutex_lock(&plan->lock);
-    bool has_others = --plan->slot_count > 0;
-    if (has_others)
-        plan->slot_limit = plan->slot_count;
+/* Makes the slot that was counted, and lends it. Failing that, a plan that has other slots makes do
+ * with them from now on. */
+static int add_slot(struct cached_plan *plan, struct slot **ret, bool *ret_has_others,
+                    struct error *err) {
+    int result = slot_new(plan, ret, err);
+    LOCK_GUARD(&plan->lock);
+
+    plan->is_cramped = result < 0;
+    if (result == 0) {
+        plan->lent++;
+        return 0;
+    }
+    *ret_has_others = --plan->slot_count > 0;
+    if (*ret_has_others)
+        plan->slot_limit = MIN(plan->slot_limit, plan->slot_count);
     pthread_cond_broadcast(&plan->slot_returned);
-    pthread_mutex_unlock(&plan->lock);
-    return has_others;
+    return -1;
 }
 
 int slot_take(struct cached_plan *plan, struct slot **ret, struct error *err) {
     struct slot *slot;
+    bool has_others;
 
-    while (!(slot = wait_for_slot(plan)) && slot_new(plan, &slot, err) < 0)
-        if (!give_up_growing(plan))
+    while (!(slot = wait_for_slot(plan)) && add_slot(plan, &slot, &has_others, err) < 0)
+        if (!has_others)
             return -1;
     *ret = slot;
     return 0;
+}
+
+static void grow(struct task *task) {
+    struct cached_plan *plan = CONTAINER_OF(task, struct cached_plan, schedule.growth);
+    struct error ignored;
+    struct slot *slot;
+    bool has_others;
+
+    if (add_slot(plan, &slot, &has_others, &ignored) < 0)
+        return;
+    slot_return(slot);
+    plan_cache_trim(plan->engine->plans);
+}
+
+static void grown(struct task *task) {
+    AUTO(cached_plan) *plan = CONTAINER_OF(task, struct cached_plan, schedule.growth);
+
+    plan->schedule.is_growing = false;
+}
+
+struct slot *slot_try_take(struct cached_plan *plan, uint64_t binding, bool is_urgent,
+                           struct user *payer) {
+    struct plan_schedule *schedule = &plan->schedule;
+    LOCK_GUARD(&plan->lock);
+    uint32_t limit = plan->slot_limit + is_urgent;
+
+    /* A worker that waits goes first, or a busy event loop would starve it. */
+    if ((plan->waiters > 0 && !is_urgent) || plan->lent >= limit)
+        return NULL;
+    if (plan->idle)
+        return unlink_idle(plan, binding);
+    if (plan->slot_count < limit && !plan->is_cramped && !schedule->is_growing) {
+        plan->slot_count++;
+        schedule->is_growing = true;
+        schedule->growth_payer = payer;
+        schedule->growth = (struct task){grow, grown};
+        engine_offload(plan->engine, LANE_GPU, &cached_plan_ref(plan)->schedule.growth);
+    }
+    return NULL;
+}
+
+bool cached_plan_lacks_memory(struct cached_plan *plan) {
+    LOCK_GUARD(&plan->lock);
+
+    return plan->is_cramped && plan->slot_count == 0;
 }
 
 static int discard_output(struct slot *slot, size_t index, struct gpu_tensor *output,
@@ -290,6 +346,7 @@ int slot_bind(struct slot *slot, const struct gpu_tensor *inputs, struct gpu_ten
               struct error *err) {
     struct gpu_job job = {inputs, outputs, engine_next_seed(slot->owner->engine)};
 
+    slot->is_new = false;
     if (slot_discard_outputs(slot, outputs, err) < 0)
         return -1;
     return gpu_instance_bind(slot->instance, &job, err);
@@ -317,6 +374,11 @@ int slot_finish(struct slot *slot, uint64_t *gpu_ns, struct error *err) {
     return 0;
 }
 
+void slot_abandon(struct slot *slot, const struct error *err) {
+    cached_plan_note_failure(slot->owner, "a job", err);
+    gpu_instance_abandon(slot->instance);
+}
+
 void slot_return(struct slot *slot) {
     struct cached_plan *plan = slot->owner;
     uint64_t bytes = gpu_instance_bytes(slot->instance);
@@ -330,28 +392,29 @@ void slot_return(struct slot *slot) {
     pthread_mutex_lock(&plan->lock);
     slot->next = plan->idle;
     plan->idle = slot;
+    plan->lent--;
     if (plan->waiters > 0)
         pthread_cond_signal(&plan->slot_returned);
     pthread_mutex_unlock(&plan->lock);
 }
 
-static int run_on(struct slot *slot, const struct gpu_tensor *inputs, struct gpu_tensor *outputs,
-                  uint64_t *gpu_ns, struct error *err) {
+static int run_on(struct slot *slot, struct job *job, const struct gpu_tensor *inputs,
+                  struct gpu_tensor *outputs, struct error *err) {
     while (slot_bind(slot, inputs, outputs, err) < 0)
         if (!engine_make_room(slot->owner->engine, err))
             return -1;
-    if (gpu_submit(&slot->instance, 1, err) < 0)
+    if (queue_run_slot(job, slot, err) < 0)
         return -1;
-    return slot_finish(slot, gpu_ns, err);
+    return slot_finish(slot, &job->gpu_ns, err);
 }
 
-int cached_plan_run(struct cached_plan *plan, const struct gpu_tensor *inputs,
-                    struct gpu_tensor *outputs, uint64_t *gpu_ns, struct error *err) {
+int cached_plan_run(struct cached_plan *plan, struct job *job, const struct gpu_tensor *inputs,
+                    struct gpu_tensor *outputs, struct error *err) {
     struct slot *slot;
 
     if (slot_take(plan, &slot, err) < 0)
         return -1;
-    int result = run_on(slot, inputs, outputs, gpu_ns, err);
+    int result = run_on(slot, job, inputs, outputs, err);
     bool grew = slot->bytes == 0;
     slot_return(slot);
     if (grew)

@@ -7,7 +7,11 @@
 #include "base/hash.h"
 #include "engine/plan_key.h"
 #include "engine/registry.h"
+#include "engine/schedule.h"
 #include "gpu/executable.h"
+
+struct job;
+struct user;
 
 /* An instance of a plan, lent to one run at a time. */
 struct slot {
@@ -16,6 +20,7 @@ struct slot {
     struct gpu_buffer **discards; /* where outputs go that a job does not want */
     uint64_t bytes;
     uint64_t binding; /* a hash of the buffers of its last run */
+    bool is_new;      /* nothing was bound to it yet */
     struct slot *next;
 };
 
@@ -42,6 +47,7 @@ struct cached_plan {
     struct gpu_executable *executable;
     uint64_t choices_generation;
     bool lacked_pipelines; /* so that its builder waited for the driver's compiler */
+    uint64_t slot_bytes;   /* the most that a slot takes of the device's memory */
     uint32_t hot_jobs;     /* after which it is worth tuning */
 
     _Atomic uint64_t bytes; /* on the host and the device, weights aside */
@@ -51,7 +57,10 @@ struct cached_plan {
     pthread_mutex_t lock;
     pthread_cond_t slot_returned;
     struct slot *idle;
-    uint32_t slot_count, slot_limit, waiters;
+    uint32_t slot_count, slot_limit, lent, waiters;
+    bool is_cramped; /* the last attempt to make a slot failed */
+
+    struct plan_schedule schedule;
 
     /* The cache's. */
     atomic_bool cached;
@@ -81,9 +90,13 @@ void cached_plan_free_now(struct cached_plan *plan);
  * and its shapes, once a plan: one of those logged is the likely cause. */
 void cached_plan_note_failure(struct cached_plan *plan, const char *work, const struct error *err);
 
-/* An idle slot, by preference one that last ran with `binding`. Otherwise NULL, and whether
- * slot_take() could make another. Never blocks. */
-struct slot *slot_try_take(struct cached_plan *plan, uint64_t binding, bool *ret_can_grow);
+/* Event loop. An idle slot, by preference one that last ran with `binding`. Otherwise NULL, and
+ * another is made in the background if the plan may have it. An urgent job may have one past the
+ * limit, since the others may be held by jobs that make way for it. Never blocks. */
+struct slot *slot_try_take(struct cached_plan *plan, uint64_t binding, bool is_urgent,
+                           struct user *payer);
+/* Whether it has no slot, and could not make one. slot_take() tries again, and says why. */
+bool cached_plan_lacks_memory(struct cached_plan *plan);
 /* Makes a slot if the plan may have another, else waits for one. Blocks. */
 int slot_take(struct cached_plan *plan, struct slot **ret, struct error *err);
 /* Points the outputs that have neither buffer nor data at memory of the slot's own. */
@@ -93,8 +106,10 @@ int slot_bind(struct slot *slot, const struct gpu_tensor *inputs, struct gpu_ten
               struct error *err);
 /* Waits for the submitted run if need be, and counts it. Adds to `*gpu_ns`. */
 int slot_finish(struct slot *slot, uint64_t *gpu_ns, struct error *err);
+/* Lets go of a run that failed with `err`, and is not on the GPU. */
+void slot_abandon(struct slot *slot, const struct error *err);
 void slot_return(struct slot *slot);
 
-/* Take, bind, run and return. Adds to `*gpu_ns`. Blocks. */
-int cached_plan_run(struct cached_plan *plan, const struct gpu_tensor *inputs,
-                    struct gpu_tensor *outputs, uint64_t *gpu_ns, struct error *err);
+/* The job's worker. Take, bind, run in the job's turn, and return. Adds to its GPU time. Blocks. */
+int cached_plan_run(struct cached_plan *plan, struct job *job, const struct gpu_tensor *inputs,
+                    struct gpu_tensor *outputs, struct error *err);

@@ -105,6 +105,11 @@ static void list_jobs(struct engine *engine, struct listing *listing) {
     list(listing, "on_gpu_thread", stats.on_gpu_thread);
     list(listing, "on_workers", stats.on_workers);
     list(listing, "flights", stats.flights);
+    list(listing, "slices", stats.slices);
+    list(listing, "batches", stats.batches);
+    list(listing, "batched", stats.batched);
+    list(listing, "batches_preparing", engine->batching.preparing);
+    list(listing, "batches_refused", engine->batching.refused);
     list(listing, "last_gpu_ns", stats.last_gpu_ns);
 }
 

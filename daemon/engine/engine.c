@@ -13,7 +13,10 @@
 
 enum {
     REQUEST_THREADS_MAX = 64,
+    GPU_THREADS_MAX = 64,
     HARDWARE_SPIN_US = 2000,
+    HARDWARE_DISPATCH_MS = 2000,
+    SOFTWARE_DISPATCH_MS = 120000,
     HARDWARE_REHEARSALS = 60,
     GC_OLD_PLANS = 34,
     GC_ALL_PLANS = 67,
@@ -33,6 +36,8 @@ static void settle_config(struct engine *engine) {
         config->rehearsals = device->software ? 0 : HARDWARE_REHEARSALS;
     if (config->spin_us == ENGINE_AUTO)
         config->spin_us = device->software ? 0 : HARDWARE_SPIN_US;
+    if (config->dispatch_ms == ENGINE_AUTO)
+        config->dispatch_ms = device->software ? SOFTWARE_DISPATCH_MS : HARDWARE_DISPATCH_MS;
     if (config->plan_bytes == 0)
         config->plan_bytes = device->software ? SOFTWARE_PLAN_BYTES : device->memory_bytes / 4;
     if (config->user_limits.most[RESOURCE_DEVICE_BYTES] == 0)
@@ -46,6 +51,8 @@ static int start_lanes(struct engine *engine, struct error *err) {
     } lanes[LANES] = {
         [LANE_REQUESTS] = {"requests", REQUEST_THREADS_MAX},
         [LANE_JOBS] = {"jobs", engine->config.workers},
+        [LANE_GPU] = {"gpu", GPU_THREADS_MAX},
+        [LANE_BATCHES] = {"batches", 2},
         [LANE_MEMORY] = {"memory", 1},
         [LANE_TUNING] = {"tuning", 1},
         [LANE_REHEARSALS] = {"rehearsals", 1},
@@ -156,16 +163,17 @@ uint64_t engine_step(struct engine *engine) {
     /* Whatever another thread has finished may have freed a slot or compiled a plan. */
     if (mailbox_deliver(engine->mailbox))
         queue_wake(engine->queue);
-    bool busy = queue_step(engine->queue);
+    uint64_t queue_ns = queue_step(engine->queue);
 
     tuning_step(engine);
     expiry_step(engine);
-    return busy ? 0 : engine->expiry.due_ns;
+    return MIN(queue_ns, engine->expiry.due_ns);
 }
 
 void engine_forget_client(struct engine *engine, struct client *client) {
     client->gone = true;
-    queue_wake(engine->queue);
+    if (client->jobs)
+        queue_review(engine->queue);
 }
 
 void engine_stop_tuning(struct engine *engine) {

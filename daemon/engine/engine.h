@@ -8,6 +8,7 @@
 
 #include <stdatomic.h>
 
+#include "engine/schedule.h"
 #include "engine/users.h"
 #include "engine/workers.h"
 #include "gpu/gpu.h"
@@ -33,7 +34,12 @@ struct engine_config {
     uint64_t instance_bytes; /* past which a plan gets no more than two instances */
     uint32_t spin_us;        /* jobs up to this long are polled, not slept on; or ENGINE_AUTO */
     uint32_t workers;        /* threads for jobs that compile or have several segments */
+    uint32_t batch_rows;     /* along the first axis of a batch's first input */
+    uint64_t batch_bytes;    /* of a batch's activations, inputs and outputs */
 
+    uint32_t queued_jobs;  /* of all clients, running ones included */
+    uint32_t job_seconds;  /* from a job's start */
+    uint32_t dispatch_ms;  /* by estimate; or ENGINE_AUTO */
     uint64_t model_bytes;  /* of a model's files together */
     uint64_t buffer_bytes; /* that one client may register */
     uint64_t result_bytes; /* that one job may return outside the client's buffers */
@@ -46,7 +52,9 @@ struct client {
     struct user *user;
     atomic_bool gone;
     uint64_t buffer_bytes;
-    uint32_t worker_jobs;
+    struct job *jobs; /* that are admitted */
+    struct share shares[PRIORITIES];
+    uint64_t worker_turn; /* when it last got a worker */
 };
 
 struct engine;
@@ -77,6 +85,8 @@ bool engine_is_tuning(const struct engine *engine);
 enum lane {
     LANE_REQUESTS,
     LANE_JOBS,
+    LANE_GPU, /* waits for the GPU, copies, and makes slots; it never compiles */
+    LANE_BATCHES,
     LANE_MEMORY, /* one thread, so a task sees all memory that was released before it as freed */
     LANE_TUNING,
     LANE_REHEARSALS, /* the lanes before it may give it work */

@@ -2,139 +2,187 @@
 
 #include <utlist.h>
 
-#include "base/clock.h"
+#include "engine/admission.h"
 #include "engine/cached_plan.h"
 #include "engine/results.h"
 
-/* While the thread waits for one flight, it is this late at most in seeing to the others. */
-#define WAIT_SLICE_NS (250 * NS_PER_US)
-
-struct gpu_thread {
-    struct mailbox *mailbox;
-    pthread_t id;
-
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
-    struct flight *inbox;
-    bool stopping;
+enum {
+    /* What the event loop may copy for one flight: about 50 us. */
+    LIGHT_COPY_BYTES_MAX = 1 << 20,
 };
+
+static void add_tensor(struct footprint *footprint, const struct buffer *buffer, uint64_t offset,
+                       const struct port *port) {
+    footprint->binding = (footprint->binding + (uintptr_t)buffer) * 31 + offset;
+    if (!buffer || gpu_buffer_is_staged(buffer->memory))
+        footprint->copied_bytes += plan_port_bytes(port);
+}
+
+struct footprint job_footprint(const struct job *job) {
+    const struct plan *plan = job->plan->plan;
+    struct footprint footprint = {0};
+
+    for (size_t i = 0; i < job->input_count; i++)
+        add_tensor(&footprint, job->input_buffers[i], job->input_tensors[i].offset,
+                   &plan->inputs.items[i]);
+    for (size_t i = 0; i < job->output_count; i++) {
+        const struct job_output *output = &job->outputs[i];
+        const struct port *port = &plan->outputs.items[output->index];
+        bool fits = plan_port_bytes(port) <= output->spec.capacity;
+        add_tensor(&footprint, fits ? output->spec.buffer : NULL, output->spec.offset, port);
+    }
+    return footprint;
+}
+
+struct flight *flight_begin(struct job *first) {
+    first->flight = (struct flight){0};
+    return &first->flight;
+}
+
+void flight_add(struct flight *flight, struct job *job, uint64_t expected_ns,
+                uint64_t copied_bytes) {
+    DL_APPEND(flight->jobs, job);
+    job->expected_ns = expected_ns;
+    flight->count++;
+    flight->expected_ns += expected_ns;
+    flight->copied_bytes += copied_bytes;
+    /* A slot's first job allocates its staging memory. */
+    flight->is_heavy |=
+        flight->copied_bytes > LIGHT_COPY_BYTES_MAX || (job->slot && job->slot->is_new);
+}
 
 static bool has_failed(const struct job *job) {
     return job->error.code != ERROR_NONE;
 }
 
-void flight_start(struct flight *flight) {
-    struct gpu_instance *instances[GPU_SUBMIT_MAX];
+/* One job's data can fail a whole batch, so its jobs get another try, each by itself. */
+static void fail_all(struct flight *flight, const struct error *err) {
+    struct job *job;
+
+    flight->is_submitted = true;
+    DL_FOREACH (flight->jobs, job) {
+        if (has_failed(job))
+            continue;
+        job->error = *err;
+        job->runs_again = flight->batch && err->code != ERROR_DEVICE_LOST;
+        job->schedule.alone |= job->runs_again;
+    }
+}
+
+static int bind_batch(struct flight *flight, struct error *err) {
+    struct slot *slot = flight->jobs->slot;
     size_t count = 0;
+    struct job *job;
+
+    flight->rows = calloc(flight->count, sizeof *flight->rows);
+    if (!flight->rows)
+        return error_no_memory(err);
+    DL_FOREACH (flight->jobs, job) {
+        if (results_place(job, job->plan->plan, err) < 0)
+            job->error = *err;
+        else
+            flight->rows[count++] = (struct gpu_job){job->input_tensors, job->output_tensors};
+    }
+    slot->is_new = false;
+    return gpu_instance_bind_batch(slot->instance, flight->rows, count, flight->count, err);
+}
+
+void flight_bind(struct flight *flight) {
     struct error err;
     struct job *job;
 
-    flight->started = true;
-    DL_FOREACH (flight->jobs, job) {
+    if (flight->batch) {
+        if (bind_batch(flight, &err) < 0)
+            fail_all(flight, &err);
+        return;
+    }
+    DL_FOREACH (flight->jobs, job)
         if (results_place(job, job->plan->plan, &err) < 0 ||
             slot_bind(job->slot, job->input_tensors, job->output_tensors, &err) < 0)
             job->error = err;
-        else
-            instances[count++] = job->slot->instance;
-    }
-    if (count == 0 || gpu_submit(instances, count, &err) >= 0)
-        return;
-    DL_FOREACH (flight->jobs, job)
-        if (!has_failed(job))
-            job->error = err;
 }
 
-bool flight_wait(struct flight *flight, uint64_t timeout_ns) {
-    bool ended = true;
+static size_t list_instances(const struct flight *flight, struct gpu_instance **instances) {
+    size_t count = 0;
+    struct job *job;
+
+    DL_FOREACH (flight->jobs, job) {
+        if (has_failed(job))
+            continue;
+        instances[count++] = (flight->batch ? flight->jobs : job)->slot->instance;
+        if (flight->batch)
+            break;
+    }
+    return count;
+}
+
+double flight_submit(struct flight *flight, bool brief) {
+    const struct gpu_executable *executable = flight->jobs->slot->owner->executable;
+    struct gpu_slice slice = gpu_executable_slice(executable, flight->next_piece, brief);
+    struct slice_in_flight *next = &flight->slices[flight->slice_count];
+    struct gpu_instance *instances[GPU_SUBMIT_MAX];
+    size_t count = list_instances(flight, instances);
+    struct error err;
+
+    flight->is_submitted = count == 0 || slice.is_last;
+    if (count == 0)
+        return 0;
+    if (gpu_submit_slices(instances, count, brief, &next->submission, &err) < 0) {
+        fail_all(flight, &err);
+        return 0;
+    }
+    next->expected_ns = (uint64_t)(slice.share * (double)flight->expected_ns);
+    flight->slice_count++;
+    flight->next_piece = slice.end;
+    return slice.share;
+}
+
+void flight_retire(struct flight *flight) {
+    submission_free(flight->slices[0].submission);
+    memmove(flight->slices, flight->slices + 1, --flight->slice_count * sizeof *flight->slices);
+}
+
+bool flight_stop_if_unwanted(struct flight *flight, uint64_t now_ns) {
+    struct error err;
     struct job *job;
 
     DL_FOREACH (flight->jobs, job)
-        if (!has_failed(job) && !gpu_instance_wait(job->slot->instance, ended ? timeout_ns : 0))
-            ended = false;
-    return ended;
+        if (!has_failed(job) && job_check_wanted(job, now_ns, &err) == 0)
+            return false;
+    DL_FOREACH (flight->jobs, job)
+        if (!has_failed(job))
+            job_check_wanted(job, now_ns, &job->error);
+    flight->is_submitted = true;
+    return true;
+}
+
+static void finish_batch(struct flight *flight) {
+    struct gpu_instance *instance;
+    uint64_t gpu_ns = 0;
+    struct error err;
+    struct job *job;
+
+    if (list_instances(flight, &instance) > 0 && slot_finish(flight->jobs->slot, &gpu_ns, &err) < 0)
+        fail_all(flight, &err);
+    DL_FOREACH (flight->jobs, job)
+        job->gpu_ns = gpu_ns / flight->count;
 }
 
 void flight_finish(struct flight *flight) {
     struct error err;
     struct job *job;
 
-    DL_FOREACH (flight->jobs, job)
-        if (!has_failed(job) && slot_finish(job->slot, &job->gpu_ns, &err) < 0)
-            job->error = err;
-    /* Only now: the instances of a submission must stay with one thread until all have ended. */
+    if (flight->batch)
+        finish_batch(flight);
     DL_FOREACH (flight->jobs, job) {
-        slot_return(TAKE(job->slot));
+        if (!flight->batch && !has_failed(job) && slot_finish(job->slot, &job->gpu_ns, &err) < 0)
+            job->error = err;
+        if (job->slot && has_failed(job))
+            slot_abandon(job->slot, &job->error);
+        if (job->slot)
+            slot_return(TAKE(job->slot));
         results_unmap(job);
     }
-}
-
-/* Moves the inbox to `flights`. Sleeps while there is nothing to do; false when it is time to end.
- */
-static bool collect(struct gpu_thread *thread, struct flight **flights) {
-    pthread_mutex_lock(&thread->lock);
-    while (!*flights && !thread->inbox && !thread->stopping)
-        pthread_cond_wait(&thread->wake, &thread->lock);
-    DL_CONCAT(*flights, thread->inbox);
-    thread->inbox = NULL;
-    pthread_mutex_unlock(&thread->lock);
-    return *flights;
-}
-
-static void *tend_flights(void *context) {
-    struct gpu_thread *thread = context;
-    struct flight *flights = NULL;
-    struct flight *flight;
-    struct flight *next;
-
-    pthread_setname_np(pthread_self(), "gpu");
-    while (collect(thread, &flights)) {
-        DL_FOREACH (flights, flight)
-            if (!flight->started)
-                flight_start(flight);
-
-        uint64_t timeout_ns = WAIT_SLICE_NS;
-        DL_FOREACH_SAFE (flights, flight, next) {
-            if (flight_wait(flight, timeout_ns)) {
-                DL_DELETE(flights, flight);
-                flight_finish(flight);
-                mailbox_post(thread->mailbox, &flight->jobs->task);
-            }
-            timeout_ns = 0;
-        }
-    }
-    return NULL;
-}
-
-int gpu_thread_new(struct mailbox *mailbox, struct gpu_thread **ret, struct error *err) {
-    AUTO_FREE struct gpu_thread *thread = malloc(sizeof *thread);
-
-    if (!thread)
-        return error_no_memory(err);
-    *thread = (struct gpu_thread){
-        .mailbox = mailbox,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .wake = PTHREAD_COND_INITIALIZER,
-    };
-    if (pthread_create(&thread->id, NULL, tend_flights, thread) != 0)
-        return error_set(err, ERROR_NO_MEMORY, "cannot start the GPU thread");
-    *ret = TAKE(thread);
-    return 0;
-}
-
-void gpu_thread_free(struct gpu_thread *thread) {
-    if (!thread)
-        return;
-    pthread_mutex_lock(&thread->lock);
-    thread->stopping = true;
-    pthread_cond_signal(&thread->wake);
-    pthread_mutex_unlock(&thread->lock);
-    pthread_join(thread->id, NULL);
-    free(thread);
-}
-
-void gpu_thread_take(struct gpu_thread *thread, struct flight *flight) {
-    pthread_mutex_lock(&thread->lock);
-    DL_APPEND(thread->inbox, flight);
-    pthread_mutex_unlock(&thread->lock);
-    pthread_cond_signal(&thread->wake);
+    free(TAKE(flight->rows));
+    cached_plan_free(TAKE(flight->batch));
 }

@@ -1,23 +1,37 @@
-/* A flight is the jobs of one submission, each with its slot. It lives in its first job, and
- * belongs to one thread at a time: the event loop while it is short, else the GPU thread. */
+/* Takes jobs to the GPU and back. A flight is one of these:
+ *   - short jobs, each on a slot of its own, that share one submission;
+ *   - one job, or one batch, that goes slice by slice.
+ *
+ *     flight_add... -> flight_bind -> flight_submit, flight_retire... -> flight_finish
+ *
+ * It belongs to one thread at a time. Jobs that fail on the way have their error set, and are
+ * passed over from then on. */
 #pragma once
 
 #include "engine/job.h"
 
-/* Binds and submits. Jobs that fail here have their error set, and are passed over from then on. */
-void flight_start(struct flight *flight);
-/* Whether all its jobs have ended, after waiting up to `timeout_ns` for one of them. */
-bool flight_wait(struct flight *flight, uint64_t timeout_ns);
-/* Collects the results of a flight that has ended, and returns its slots. */
+/* How a job uses its client's memory. */
+struct footprint {
+    uint64_t binding; /* equal for jobs whose tensors lie in the same places */
+    uint64_t copied_bytes;
+};
+
+/* Of a job that has its plan. */
+struct footprint job_footprint(const struct job *job);
+
+/* An empty flight, for `first` to be added to. */
+struct flight *flight_begin(struct job *first);
+/* `expected_ns` is the job's part of the GPU time. */
+void flight_add(struct flight *flight, struct job *job, uint64_t expected_ns,
+                uint64_t copied_bytes);
+
+void flight_bind(struct flight *flight);
+/* Submits the next slice, and returns its share of the flight's time. If nothing could be
+ * submitted, the flight has failed, and `slice_count` is as it was. */
+double flight_submit(struct flight *flight, bool brief);
+/* Drops the oldest slice, which must have ended. */
+void flight_retire(struct flight *flight);
+/* Fails the jobs if none of them is wanted any more. Whether it did. */
+bool flight_stop_if_unwanted(struct flight *flight, uint64_t now_ns);
+/* Once it has no slice left: collects the results, and returns the slots. */
 void flight_finish(struct flight *flight);
-
-/* Starts, waits for and finishes the flights that would hold up the event loop. It sleeps in the
- * driver while they run, and altogether when there are none. */
-struct gpu_thread;
-
-int gpu_thread_new(struct mailbox *mailbox, struct gpu_thread **ret, struct error *err);
-/* It must have no flights. */
-void gpu_thread_free(struct gpu_thread *thread);
-
-/* Takes a flight, started or not. Once it is finished, its first job's task is posted. */
-void gpu_thread_take(struct gpu_thread *thread, struct flight *flight);

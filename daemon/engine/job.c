@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "engine/admission.h"
 #include "engine/cached_plan.h"
 #include "engine/pictures.h"
 #include "engine/results.h"
@@ -59,6 +60,7 @@ int job_new(const struct job_outline *outline, struct job **ret, struct error *e
     job->handle = model_handle_ref(outline->handle);
     job->shapes_only = outline->shapes_only;
     job->input_count = graph->required_input_count;
+    job->schedule.priority = PRIORITY_NORMAL;
     job->result_fd = -1;
     *ret = job;
     return 0;
@@ -67,6 +69,7 @@ int job_new(const struct job_outline *outline, struct job **ret, struct error *e
 void job_free(struct job *job) {
     if (!job)
         return;
+    job_dismiss(job);
     for (size_t i = 0; i < job->input_count; i++)
         buffer_free(job->input_buffers[i]);
     for (size_t i = 0; i < job->output_count; i++)
@@ -306,6 +309,15 @@ int job_seal(struct job *job, struct error *err) {
         if (job_add_output(job, &(struct output_spec){0}, err) < 0)
             return -1;
     return 0;
+}
+
+void job_note_start(struct job *job, uint64_t now_ns) {
+    if (job->batch_size > 0)
+        return;
+    job->batch_size = 1;
+    job->queue_ns = now_ns - MIN(job->submitted_ns, now_ns);
+    if (job->started_ns == 0)
+        job->started_ns = now_ns;
 }
 
 struct plan_request job_plan_request(const struct job *job) {

@@ -1,6 +1,7 @@
 /* One run of a model for a client. It is put together and freed on the event loop:
  *
- *     job_new -> job_add_input... -> job_add_output... -> job_seal -> job_submit -> done
+ *     job_new -> job_add_input... -> job_add_output... -> job_seal -> job_admit -> job_submit ->
+ * done
  */
 #pragma once
 
@@ -54,12 +55,6 @@ struct job_output {
     uint64_t offset; /* in the buffer, or the job's `result_memory` or `result_fd` */
 };
 
-enum priority {
-    PRIORITY_BACKGROUND = -1,
-    PRIORITY_NORMAL,
-    PRIORITY_URGENT
-};
-
 struct job_schedule {
     enum priority priority;
     uint64_t deadline_ns; /* by clock_ns(); 0: none */
@@ -108,16 +103,14 @@ struct job {
     /* The queue's. */
     struct cached_plan *plan;
     struct slot *slot;
-    uint64_t looked_up;
-    bool needs_worker;
+    struct traffic *traffic; /* that counts it, while it waits or flies and may be batched */
+    bool needs_worker, runs_again;
+    atomic_bool cancelled;
+    uint64_t submitted_ns, started_ns, expected_ns;
     struct task task;
-    struct job *prev, *next;
-    struct flight {
-        struct job *jobs;
-        bool started;
-        uint64_t expected_ns, deadline_ns;
-        struct flight *prev, *next;
-    } flight; /* see flight.h */
+    struct job *prev, *next, *next_on_worker;
+    struct job *prev_of_client, *next_of_client;
+    struct flight flight;
 
     struct error error; /* its code is ERROR_NONE unless the job failed */
 };
@@ -133,6 +126,17 @@ int job_seal(struct job *job, struct error *err);
 
 /* Takes the job. It starts, at the earliest, in the next engine_step(). */
 void job_submit(struct job *job);
+
+static inline struct share *job_share(const struct job *job) {
+    return &job->client->shares[job->schedule.priority];
+}
+
+static inline uint64_t job_due_ns(const struct job *job) {
+    return job->schedule.deadline_ns > 0 ? job->schedule.deadline_ns : ENGINE_NO_DEADLINE;
+}
+
+/* When it gets a slot. Only the first call counts. */
+void job_note_start(struct job *job, uint64_t now_ns);
 
 /* What its first plan is compiled for. Valid as long as the job. */
 struct plan_request job_plan_request(const struct job *job);

@@ -3,83 +3,80 @@
 #include <utlist.h>
 
 #include "base/clock.h"
-#include "engine/flight.h"
+#include "engine/admission.h"
 #include "engine/plan_cache.h"
 #include "engine/results.h"
+#include "engine/scheduler.h"
 #include "engine/segments.h"
 #include "engine/state.h"
-
-enum {
-    /* So that one client's compilations and endless loops cannot take all the workers. */
-    CLIENT_WORKER_JOBS_MAX = 2,
-    /* What the event loop may copy for one job: about 50 us. */
-    POLLED_COPY_BYTES_MAX = 1 << 20,
-    PLANS_REMEMBERED_FULL = 8,
-};
-
-/* Jobs share a submission up to this much GPU time. Longer ones overlap better apart. */
-#define FLIGHT_NS (200 * NS_PER_US)
-/* How long the loop stays awake after a polled job, for the request that tends to follow it. */
-#define LINGER_NS (100 * NS_PER_US)
+#include "engine/worker_jobs.h"
 
 struct queue {
     struct engine *engine;
-    struct gpu_thread *gpu_thread;
-    uint64_t spin_ns;
+    struct scheduler scheduler;
+    struct worker_jobs worker_jobs;
+    bool workers_may_start;
+    uint64_t plans_generation; /* at which the jobs that wait for a worker were looked up */
+    uint64_t review_ns;        /* when some job may next be unwanted */
 
-    struct job *waiting;
-    bool may_start;
-    struct flight *polled;
-    uint64_t awake_until_ns;
-
-    _Atomic uint64_t completed, failed, polled_jobs, gpu_thread_jobs, worker_jobs, flights;
-    _Atomic uint64_t last_gpu_ns;
-};
-
-/* A flight that is still taking jobs. */
-struct boarding {
-    struct flight *flight;
-    size_t count;
-    bool polled;
-};
-
-/* One pass over the waiting jobs. */
-struct pass {
-    struct boarding polled, handed_over;
-    const struct cached_plan *full[PLANS_REMEMBERED_FULL]; /* saves asking each for every job */
-    size_t full_count;
+    _Atomic uint64_t completed, failed, last_gpu_ns;
 };
 
 int queue_new(struct engine *engine, struct queue **ret, struct error *err) {
-    AUTO_FREE struct queue *queue = calloc(1, sizeof *queue);
+    struct queue *queue = calloc(1, sizeof *queue);
 
     if (!queue)
         return error_no_memory(err);
     queue->engine = engine;
-    queue->spin_ns = engine->config.spin_us * NS_PER_US;
-    if (gpu_thread_new(engine->mailbox, &queue->gpu_thread, err) < 0)
-        return -1;
-    *ret = TAKE(queue);
+    queue->review_ns = ENGINE_NO_DEADLINE;
+    queue->scheduler.airspace.engine = engine;
+    engine->airspace = &queue->scheduler.airspace;
+    *ret = queue;
     return 0;
 }
 
 void queue_free(struct queue *queue) {
-    if (!queue)
-        return;
-    gpu_thread_free(queue->gpu_thread);
     free(queue);
 }
 
 void queue_wake(struct queue *queue) {
-    queue->may_start = true;
+    queue->scheduler.airspace.has_news = true;
+}
+
+void queue_review(struct queue *queue) {
+    queue->review_ns = 0;
+}
+
+/* Whether the job can do without a worker. */
+static bool look_up_plan(struct queue *queue, struct job *job) {
+    if (!job->plan && !job->needs_worker) {
+        struct plan_request request = job_plan_request(job);
+        job->plan = plan_cache_find(queue->engine->plans, &request);
+        job->needs_worker = job->plan && job->plan->end != SEGMENT_FINISHED;
+    }
+    return job->plan && !job->needs_worker;
+}
+
+static void enqueue(struct queue *queue, struct job *job, uint64_t now_ns) {
+    queue_wake(queue);
+    if (job_check_wanted(job, now_ns, &job->error) < 0) {
+        DL_APPEND(queue->scheduler.airspace.landed, job);
+        return;
+    }
+    queue->review_ns = MIN(queue->review_ns, job_due_ns(job));
+    if (look_up_plan(queue, job)) {
+        scheduler_set_time(&queue->scheduler, now_ns);
+        scheduler_add(&queue->scheduler, job);
+    } else {
+        DL_APPEND(queue->worker_jobs.waiting, job);
+        queue->workers_may_start = true;
+    }
 }
 
 void job_submit(struct job *job) {
-    struct queue *queue = job->engine->queue;
-
     engine_begin_activity(job->engine);
-    DL_APPEND(queue->waiting, job);
-    queue_wake(queue);
+    job->submitted_ns = clock_ns();
+    enqueue(job->engine->queue, job, job->submitted_ns);
 }
 
 static void complete(struct queue *queue, struct job *job) {
@@ -93,6 +90,22 @@ static void complete(struct queue *queue, struct job *job) {
     job->done(job);
 }
 
+static void complete_or_retry(struct queue *queue, struct job *job) {
+    /* A worker can wait for memory to be freed. */
+    if (job->error.code == ERROR_NO_DEVICE_MEMORY && !job->runs_again)
+        job->runs_again = job->needs_worker = true;
+    if (!job->runs_again) {
+        complete(queue, job);
+        return;
+    }
+    results_discard(job);
+    job->runs_again = false;
+    job->error.code = ERROR_NONE;
+    job->batch_size = 0;
+    job->started_ns = 0;
+    enqueue(queue, job, clock_ns());
+}
+
 static void run_on_worker(struct task *task) {
     struct job *job = CONTAINER_OF(task, struct job, task);
     struct error err;
@@ -104,206 +117,138 @@ static void run_on_worker(struct task *task) {
 
 static void back_from_worker(struct task *task) {
     struct job *job = CONTAINER_OF(task, struct job, task);
+    struct queue *queue = job->engine->queue;
 
-    job->client->worker_jobs--;
-    complete(job->engine->queue, job);
+    worker_jobs_note_end(&queue->worker_jobs, job);
+    queue->workers_may_start = true;
+    complete(queue, job);
 }
 
-static void land(struct queue *queue, struct flight *flight) {
-    struct job *next = flight->jobs;
+static void start_workers(struct queue *queue) {
+    uint64_t generation = plan_cache_generation(queue->engine->plans);
+    struct worker_jobs *jobs = &queue->worker_jobs;
+    struct job *job;
+    struct job *next;
 
-    while (next) {
-        struct job *job = next;
-        next = job->next;
-        if (job->error.code != ERROR_NO_DEVICE_MEMORY) {
-            complete(queue, job);
+    if (queue->plans_generation != generation) {
+        queue->plans_generation = generation;
+        DL_FOREACH_SAFE (jobs->waiting, job, next) {
+            if (!look_up_plan(queue, job))
+                continue;
+            DL_DELETE(jobs->waiting, job);
+            scheduler_add(&queue->scheduler, job);
+        }
+    }
+    while (queue->workers_may_start &&
+           (job = worker_jobs_take(jobs, queue->engine->config.workers))) {
+        job->started_ns = clock_ns();
+        job->task = (struct task){run_on_worker, back_from_worker};
+        engine_offload(queue->engine, LANE_JOBS, &job->task);
+    }
+    queue->workers_may_start = false;
+}
+
+static void take_flight_of_worker(struct task *task) {
+    struct flight *flight = CONTAINER_OF(task, struct flight, task);
+    struct queue *queue = flight->jobs->engine->queue;
+
+    scheduler_set_time(&queue->scheduler, clock_ns());
+    scheduler_add_flight(&queue->scheduler, flight);
+}
+
+static int run_in_turn(struct job *job, struct slot *slot, struct error *err) {
+    struct flight *flight = flight_begin(job);
+    sem_t landed;
+
+    sem_init(&landed, 0, 0);
+    job->slot = slot;
+    flight_add(flight, job, slot->owner->expected_ns, 0);
+    flight->worker = &landed;
+    flight->task.done = take_flight_of_worker;
+    engine_post(job->engine, &flight->task);
+    while (sem_wait(&landed) < 0)
+        continue;
+    sem_destroy(&landed);
+    flight->worker = NULL;
+    job->slot = NULL;
+
+    if (job->error.code == ERROR_NONE)
+        return 0;
+    *err = job->error;
+    job->error.code = ERROR_NONE;
+    slot_abandon(slot, err);
+    return -1;
+}
+
+/* The turns of a loop are many and short, so they skip the event loop while no other job is open.
+ */
+int queue_run_slot(struct job *job, struct slot *slot, struct error *err) {
+    bool is_short = gpu_executable_slice(slot->owner->executable, 0, true).is_last;
+
+    job_note_start(job, clock_ns());
+    if (is_short && job->engine->activity.open == 1)
+        return gpu_submit(&slot->instance, 1, err);
+    return run_in_turn(job, slot, err);
+}
+
+static void review(struct queue *queue, uint64_t now_ns) {
+    struct job *job;
+    struct job *next;
+
+    queue->review_ns = scheduler_review(&queue->scheduler);
+    DL_FOREACH_SAFE (queue->worker_jobs.waiting, job, next) {
+        if (job_check_wanted(job, now_ns, &job->error) == 0) {
+            queue->review_ns = MIN(queue->review_ns, job_due_ns(job));
             continue;
         }
-        /* A worker can wait for memory to be freed. */
-        results_discard(job);
-        job->error.code = ERROR_NONE;
-        job->needs_worker = true;
-        DL_PREPEND(queue->waiting, job);
+        DL_DELETE(queue->worker_jobs.waiting, job);
+        DL_APPEND(queue->scheduler.airspace.landed, job);
     }
     queue_wake(queue);
 }
 
-static void back_from_gpu_thread(struct task *task) {
-    struct job *job = CONTAINER_OF(task, struct job, task);
+static void decide(struct queue *queue) {
+    struct airspace *airspace = &queue->scheduler.airspace;
 
-    land(job->engine->queue, &job->flight);
-}
-
-static void hand_over(struct queue *queue, struct flight *flight) {
-    flight->jobs->task = (struct task){.done = back_from_gpu_thread};
-    gpu_thread_take(queue->gpu_thread, flight);
-}
-
-static void depart(struct queue *queue, struct boarding *boarding) {
-    struct flight *flight = TAKE(boarding->flight);
-
-    if (!flight)
+    if (!airspace->has_news && queue->review_ns == ENGINE_NO_DEADLINE)
         return;
-    queue->flights++;
-    if (boarding->polled) {
-        flight_start(flight);
-        flight->deadline_ns = clock_ns() + flight->expected_ns + queue->spin_ns;
-        DL_APPEND(queue->polled, flight);
-        queue->polled_jobs += boarding->count;
-    } else {
-        hand_over(queue, flight);
-        queue->gpu_thread_jobs += boarding->count;
-    }
-    boarding->count = 0;
-}
-
-static void board(struct queue *queue, struct boarding *boarding, struct job *job) {
-    uint64_t expected_ns = job->plan->expected_ns;
-
-    if (boarding->flight && boarding->flight->expected_ns + expected_ns > FLIGHT_NS)
-        depart(queue, boarding);
-    if (!boarding->flight) {
-        job->flight = (struct flight){0};
-        boarding->flight = &job->flight;
-    }
-    DL_APPEND(boarding->flight->jobs, job);
-    boarding->flight->expected_ns += expected_ns;
-    if (++boarding->count == GPU_SUBMIT_MAX || boarding->flight->expected_ns >= FLIGHT_NS)
-        depart(queue, boarding);
-}
-
-/* How a job uses its client's memory. */
-struct footprint {
-    uint64_t binding; /* equal for jobs whose tensors lie in the same places */
-    uint64_t copied_bytes;
-};
-
-static void add_tensor(struct footprint *footprint, const struct buffer *buffer, uint64_t offset,
-                       const struct port *port) {
-    footprint->binding = (footprint->binding + (uintptr_t)buffer) * 31 + offset;
-    if (!buffer || gpu_buffer_is_staged(buffer->memory))
-        footprint->copied_bytes += plan_port_bytes(port);
-}
-
-static struct footprint measure(const struct job *job) {
-    const struct plan *plan = job->plan->plan;
-    struct footprint footprint = {0};
-
-    for (size_t i = 0; i < job->input_count; i++)
-        add_tensor(&footprint, job->input_buffers[i], job->input_tensors[i].offset,
-                   &plan->inputs.items[i]);
-    for (size_t i = 0; i < job->output_count; i++) {
-        const struct job_output *output = &job->outputs[i];
-        const struct port *port = &plan->outputs.items[output->index];
-        bool fits = plan_port_bytes(port) <= output->spec.capacity;
-        add_tensor(&footprint, fits ? output->spec.buffer : NULL, output->spec.offset, port);
-    }
-    return footprint;
-}
-
-static void look_up_plan(struct queue *queue, struct job *job) {
-    uint64_t generation = plan_cache_generation(queue->engine->plans);
-
-    if (job->plan || job->looked_up == generation)
+    uint64_t now_ns = clock_ns();
+    scheduler_set_time(&queue->scheduler, now_ns);
+    if (now_ns >= queue->review_ns)
+        review(queue, now_ns);
+    if (!airspace->has_news)
         return;
-    struct plan_request request = job_plan_request(job);
-    job->looked_up = generation;
-    job->plan = plan_cache_find(queue->engine->plans, &request);
-    if (job->plan && job->plan->end != SEGMENT_FINISHED)
-        job->needs_worker = true;
+    airspace->has_news = false;
+    start_workers(queue);
+    scheduler_dispatch(&queue->scheduler);
 }
 
-static bool is_known_full(const struct pass *pass, const struct cached_plan *plan) {
-    for (size_t i = 0; i < pass->full_count; i++)
-        if (pass->full[i] == plan)
-            return true;
-    return false;
-}
+uint64_t queue_step(struct queue *queue) {
+    struct airspace *airspace = &queue->scheduler.airspace;
 
-static void try_worker(struct queue *queue, struct job *job) {
-    if (job->client->worker_jobs >= CLIENT_WORKER_JOBS_MAX)
-        return;
-    DL_DELETE(queue->waiting, job);
-    job->client->worker_jobs++;
-    queue->worker_jobs++;
-    job->task = (struct task){run_on_worker, back_from_worker};
-    engine_offload(queue->engine, LANE_JOBS, &job->task);
-}
-
-static void try_slot(struct queue *queue, struct pass *pass, struct job *job) {
-    if (is_known_full(pass, job->plan))
-        return;
-
-    struct footprint footprint = measure(job);
-    bool can_grow;
-    job->slot = slot_try_take(job->plan, footprint.binding, &can_grow);
-    if (job->slot) {
-        bool polled = job->plan->expected_ns < queue->spin_ns &&
-                      footprint.copied_bytes <= POLLED_COPY_BYTES_MAX;
-        DL_DELETE(queue->waiting, job);
-        board(queue, polled ? &pass->polled : &pass->handed_over, job);
-    } else if (can_grow) {
-        try_worker(queue, job);
-    } else if (pass->full_count < PLANS_REMEMBERED_FULL) {
-        pass->full[pass->full_count++] = job->plan;
+    decide(queue);
+    bool polls = airspace_poll(airspace);
+    while (airspace->landed) {
+        struct job *job = airspace->landed;
+        DL_DELETE(airspace->landed, job);
+        complete_or_retry(queue, job);
     }
-}
-
-static void start_jobs(struct queue *queue) {
-    struct pass pass = {.polled.polled = true};
-    struct job *job;
-    struct job *next;
-
-    queue->may_start = false;
-    DL_FOREACH_SAFE (queue->waiting, job, next) {
-        if (atomic_load(&job->client->gone)) {
-            DL_DELETE(queue->waiting, job);
-            error_format(&job->error, ERROR_CANCELLED, "the client is gone");
-            complete(queue, job);
-            continue;
-        }
-        look_up_plan(queue, job);
-        if (job->plan && !job->needs_worker)
-            try_slot(queue, &pass, job);
-        else
-            try_worker(queue, job);
-    }
-    depart(queue, &pass.handed_over);
-    depart(queue, &pass.polled);
-}
-
-static void poll_flights(struct queue *queue) {
-    struct flight *flight;
-    struct flight *next;
-
-    DL_FOREACH_SAFE (queue->polled, flight, next) {
-        if (flight_wait(flight, 0)) {
-            DL_DELETE(queue->polled, flight);
-            flight_finish(flight);
-            land(queue, flight);
-            queue->awake_until_ns = clock_ns() + MIN(LINGER_NS, queue->spin_ns);
-        } else if (clock_ns() > flight->deadline_ns) {
-            DL_DELETE(queue->polled, flight);
-            hand_over(queue, flight);
-        }
-    }
-}
-
-bool queue_step(struct queue *queue) {
-    if (queue->may_start)
-        start_jobs(queue);
-    poll_flights(queue);
-    return queue->may_start || queue->polled || clock_ns() < queue->awake_until_ns;
+    return polls || airspace->has_news ? 0 : queue->review_ns;
 }
 
 void queue_stats(struct queue *queue, struct queue_stats *ret) {
+    const struct airspace *airspace = &queue->scheduler.airspace;
+
     *ret = (struct queue_stats){
         .completed = queue->completed,
         .failed = queue->failed,
-        .polled = queue->polled_jobs,
-        .on_gpu_thread = queue->gpu_thread_jobs,
-        .on_workers = queue->worker_jobs,
-        .flights = queue->flights,
+        .polled = airspace->polled_jobs,
+        .on_gpu_thread = airspace->watched_jobs,
+        .on_workers = queue->worker_jobs.started,
+        .flights = airspace->flights,
+        .slices = airspace->slices,
+        .batches = queue->scheduler.batches,
+        .batched = queue->scheduler.batched_jobs,
         .last_gpu_ns = queue->last_gpu_ns,
     };
 }

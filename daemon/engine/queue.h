@@ -1,11 +1,7 @@
-/* Decides when each job starts, and on which thread. Event loop only.
+/* Holds each job from job_submit() until it is done. Event loop only, unless noted.
  *
- * Jobs are tried in the order they came, and one that cannot start holds up no other. A job goes
- * one of three ways:
- *   - Its plan is cached with a free slot, and it is short: the event loop submits it and polls its
- *     fence between turns, so no thread is woken.
- *   - The same, but it is long or has much to copy: the GPU thread.
- *   - It needs a compilation or a new slot, or has several segments: a worker. */
+ * A job whose plan is cached and has one segment goes straight to the scheduler. Any other gets a
+ * worker, which compiles and binds, and has the scheduler submit. */
 #pragma once
 
 #include "engine/job.h"
@@ -18,13 +14,18 @@ void queue_free(struct queue *queue);
 
 /* Something has changed that may let a waiting job go on. */
 void queue_wake(struct queue *queue);
-/* Starts and polls jobs. True if it should be called again without sleeping. */
-bool queue_step(struct queue *queue);
+/* Some job may no longer be wanted. */
+void queue_review(struct queue *queue);
+/* Starts, polls and ends jobs. Returns when it wants the next call, as engine_step() does. */
+uint64_t queue_step(struct queue *queue);
+
+/* The job's worker. Runs what is bound to `slot`, in its turn, and waits for it to end. */
+int queue_run_slot(struct job *job, struct slot *slot, struct error *err);
 
 struct queue_stats {
     uint64_t completed, failed;
     uint64_t polled, on_gpu_thread, on_workers; /* by the way they went */
-    uint64_t flights, last_gpu_ns;
+    uint64_t flights, slices, batches, batched, last_gpu_ns;
 };
 /* Any thread. */
 void queue_stats(struct queue *queue, struct queue_stats *ret);

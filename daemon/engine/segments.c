@@ -1,5 +1,7 @@
 #include "engine/segments.h"
 
+#include "base/clock.h"
+#include "engine/admission.h"
 #include "engine/control.h"
 #include "engine/plan_cache.h"
 #include "engine/results.h"
@@ -31,8 +33,8 @@ static int find_plan(const struct job *job, const struct position *position,
     AUTO_FREE struct handover *handovers = calloc(inputs + answers + 1, sizeof *handovers);
     struct plan_request request = job_plan_request(job);
 
-    if (atomic_load(&job->client->gone))
-        return error_set(err, ERROR_CANCELLED, "the client is gone");
+    if (job_check_wanted(job, clock_ns(), err) < 0)
+        return -1;
     if (!handovers)
         return error_no_memory(err);
     describe(&position->live, handovers);
@@ -61,7 +63,7 @@ static int execute(struct job *job, struct cached_plan *plan, const struct bindi
     ARRAY_FOREACH (binding, live)
         if (!binding->known)
             inputs[count++] = binding->tensor->place;
-    return cached_plan_run(plan, inputs, outputs, &job->gpu_ns, err);
+    return cached_plan_run(plan, job, inputs, outputs, err);
 }
 
 /* A known tensor is copied, since its plan may be evicted before the job is done with it. */

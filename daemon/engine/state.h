@@ -16,6 +16,8 @@ struct engine {
     struct registry *registry;
     struct plan_cache *plans;
     struct queue *queue;
+    struct airspace *airspace; /* the queue's */
+    uint32_t admitted_jobs;
     struct resident *residents;
 
     /* How the tuner knows when the GPU is idle. */
@@ -36,6 +38,10 @@ struct engine {
         bool running, requested;
         uint64_t due_ns, found_ns; /* the event loop's, and the task's answer */
     } expiry;
+
+    struct {
+        _Atomic uint64_t preparing, refused; /* sizes of batches */
+    } batching;
 
     atomic_uint rehearsing; /* models whose rehearsal waits or runs */
     _Atomic uint64_t seed;

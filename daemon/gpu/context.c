@@ -122,6 +122,10 @@ const struct caps *gpu_caps(const struct gpu *gpu) {
     return &gpu->caps;
 }
 
+uint32_t gpu_queue_count(const struct gpu *gpu) {
+    return gpu->queue_count;
+}
+
 uint32_t gpu_slice_us(const struct gpu *gpu) {
     return gpu->config.slice_us;
 }

@@ -74,6 +74,7 @@ DEFINE_AUTO(gpu)
 
 const struct gpu_device *gpu_device(const struct gpu *gpu);
 const struct caps *gpu_caps(const struct gpu *gpu);
+uint32_t gpu_queue_count(const struct gpu *gpu);
 uint32_t gpu_slice_us(const struct gpu *gpu);
 bool gpu_imports_host_memory(const struct gpu *gpu);
 

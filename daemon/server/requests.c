@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "engine/admission.h"
 #include "server/call.h"
 #include "server/run.h"
 
@@ -59,17 +60,26 @@ static int hello(struct connection *connection, const Vkip__Request *request, st
     return 0;
 }
 
-static int release(struct connection *connection, const Vkip__Request *request, struct error *err) {
+static int reply_done(struct connection *connection, const Vkip__Request *request) {
     Vkip__Empty done = VKIP__EMPTY__INIT;
     Vkip__Reply reply = VKIP__REPLY__INIT;
 
-    if (handles_release(&connection->handles, request->release->handle, err) < 0)
-        return -1;
     reply.id = request->id;
     reply.body_case = VKIP__REPLY__BODY_DONE;
     reply.done = &done;
     connection_reply(connection, &reply, -1);
     return 0;
+}
+
+static int release(struct connection *connection, const Vkip__Request *request, struct error *err) {
+    if (handles_release(&connection->handles, request->release->handle, err) < 0)
+        return -1;
+    return reply_done(connection, request);
+}
+
+static int cancel(struct connection *connection, const Vkip__Request *request) {
+    job_cancel(&connection->client, request->cancel->request);
+    return reply_done(connection, request);
 }
 
 /* A request that has been read, with its descriptors. */
@@ -112,10 +122,10 @@ static int route(struct connection *connection, struct arrival *arrival, struct 
         return run_start(connection, request, arrival->bytes, err);
     if (body == VKIP__REQUEST__BODY_RELEASE)
         return release(connection, request, err);
+    if (body == VKIP__REQUEST__BODY_CANCEL)
+        return cancel(connection, request);
     if (body == VKIP__REQUEST__BODY_HELLO)
-        if (body == VKIP__REQUEST__BODY_HELLO)
-            return hello(connection, request, err);
-    return error_set(err, ERROR_UNSUPPORTED, "%s does not know this kind of request", SOFTWARE);
+        return hello(connection, request, err);
     return error_set(err, ERROR_UNSUPPORTED, "%s does not know this kind of request", SOFTWARE);
 }
 

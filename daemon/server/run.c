@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "engine/admission.h"
 #include "server/pictures.h"
 
 enum {
@@ -62,10 +63,11 @@ static int add_output(struct connection *connection, struct job *job, const Vkip
 }
 
 static int read_schedule(const Vkip__Run *run, struct job_schedule *ret, struct error *err) {
-    if (run->priority < PRIORITY_BACKGROUND || run->priority > PRIORITY_URGENT)
+    if (run->priority < -1 || run->priority > 1)
         return error_set(err, ERROR_INVALID_ARGUMENT,
                          "expected a priority of -1, 0 or 1, found %" PRId32, run->priority);
-    *ret = (struct job_schedule){.priority = run->priority, .alone = run->no_batching};
+    *ret = (struct job_schedule){.priority = PRIORITY_NORMAL + run->priority,
+                                 .alone = run->no_batching};
     if (run->deadline_us > 0)
         ret->deadline_ns = saturating_add(clock_ns(), saturating_mul(run->deadline_us, NS_PER_US));
     return 0;
@@ -184,14 +186,14 @@ static void on_done(struct job *job) {
 
 int run_start(struct connection *connection, const Vkip__Request *request, size_t bytes,
               struct error *err) {
-    struct job *job;
+    AUTO(job) *job = NULL;
 
-    if (make_job(connection, request->run, false, &job, err) < 0)
+    if (make_job(connection, request->run, false, &job, err) < 0 || job_admit(job, err) < 0)
         return -1;
     job->done = on_done;
     job->id = request->id;
     job->request_bytes = bytes;
     connection_begin_request(connection, bytes);
-    job_submit(job);
+    job_submit(TAKE(job));
     return 0;
 }

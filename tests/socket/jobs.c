@@ -6,6 +6,7 @@
 TestSuite(jobs, .fini = daemon_clean_up);
 
 #define POLLING "[daemon]\nspin_us = 1000000\n"
+#define UNBATCHED "[batching]\nbatch_rows = 1\n"
 #define SLEEPING "[daemon]\nspin_us = 0\n"
 
 enum {
@@ -193,11 +194,11 @@ static void check_crowd(const char *settings) {
 }
 
 Test(jobs, many_clients_pipeline_jobs) {
-    check_crowd(POLLING);
+    check_crowd(POLLING UNBATCHED);
 }
 
 Test(jobs, many_clients_share_one_instance_and_short_queues) {
-    check_crowd(SLEEPING "[pools]\ninstances = 1\n[limits]\nrequests = 3\n");
+    check_crowd(SLEEPING UNBATCHED "[pools]\ninstances = 1\n[limits]\nrequests = 3\n");
 }
 
 /* The requests go in one write, so the releases are always seen before the jobs have ended. */

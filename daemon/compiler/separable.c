@@ -1,0 +1,134 @@
+#include "compiler/separable.h"
+
+#include "kernels/attention.h"
+#include "kernels/convolution.h"
+#include "kernels/gather.h"
+#include "kernels/normalise.h"
+#include "kernels/pad.h"
+#include "kernels/pool.h"
+#include "kernels/reduce.h"
+#include "kernels/resample.h"
+#include "kernels/scan.h"
+#include "kernels/sort.h"
+
+typedef int axis_rule(const struct value *value, int axis, uint32_t input);
+
+static int any_axis(const struct value *value, int axis, uint32_t input) {
+    return axis;
+}
+
+static int first_axis(const struct value *value, int axis, uint32_t input) {
+    return axis == 0 ? axis : AXIS_MIXED;
+}
+
+static int all_but_the_last(const struct value *value, int axis, uint32_t input) {
+    return axis < value->shape.rank - 1 ? axis : AXIS_MIXED;
+}
+
+static int of_attention(const struct value *value, int axis, uint32_t input) {
+    return axis < value->shape.rank - 2 ? axis : AXIS_MIXED;
+}
+
+static int of_convolution(const struct value *value, int axis, uint32_t input) {
+    if (axis != 0)
+        return AXIS_MIXED;
+    return input == 0 ? axis : AXIS_ABSENT;
+}
+
+/* Rows come from the left operand, and columns from the rows of the right one. */
+static int of_matmul(const struct value *value, int axis, uint32_t input) {
+    int rows = value->shape.rank - 2;
+
+    if (axis < rows)
+        return axis;
+    return axis == rows + (int)input ? rows : AXIS_ABSENT;
+}
+
+static int of_gather(const struct value *value, int axis, uint32_t input) {
+    const struct gather_attributes *gather = value->kernel.attributes;
+    int added = value->shape.rank - value->inputs[0]->shape.rank;
+
+    if (input == 1 || axis < gather->axis)
+        return axis;
+    return axis <= gather->axis + added ? AXIS_ABSENT : axis - added;
+}
+
+static int of_pad(const struct value *value, int axis, uint32_t input) {
+    const struct pad_attributes *pad = value->kernel.attributes;
+    bool is_padded = value->inputs[0]->shape.dims[axis] != value->shape.dims[axis];
+
+    return is_padded || pad->before[axis] != 0 ? AXIS_MIXED : axis;
+}
+
+static int of_pool(const struct value *value, int axis, uint32_t input) {
+    const struct pool_attributes *pool = value->kernel.attributes;
+
+    return axis < 2 && pool->mode != POOL_ARGMAX ? axis : AXIS_MIXED;
+}
+
+static int of_resize(const struct value *value, int axis, uint32_t input) {
+    const struct resample_attributes *resample = value->kernel.attributes;
+
+    for (uint32_t i = 0; i < resample->axis_count; i++)
+        if (resample->axes[i].axis == axis)
+            return AXIS_MIXED;
+    return axis;
+}
+
+/* A family that is not listed counts as mixing along every axis. */
+static const struct {
+    const struct kernel *family;
+    axis_rule *rule;
+} kernel_rules[] = {
+    {&attention_kernel, of_attention},
+    {&conv_kernel, of_convolution},
+    {&depthwise_kernel, of_convolution},
+    {&gather_kernel, of_gather},
+    {&log_softmax_kernel, all_but_the_last},
+    {&matmul_kernel, of_matmul},
+    {&merge_runs_kernel, first_axis},
+    {&normalise_kernel, all_but_the_last},
+    {&pad_kernel, of_pad},
+    {&pool_kernel, of_pool},
+    /* What these reduce has size one in the result, so it is never asked about. */
+    {&reduce_kernel, any_axis},
+    {&reduce_scores_kernel, any_axis},
+    {&reduce_total_kernel, any_axis},
+    {&resize_kernel, of_resize},
+    {&scan_kernel, all_but_the_last},
+    {&softmax_kernel, all_but_the_last},
+    {&sort_runs_kernel, first_axis},
+    {&warp_kernel, first_axis},
+};
+
+static int corresponding_axis(const struct value *value, int axis, uint32_t input) {
+    switch (value->kind) {
+    case VALUE_PERMUTE:
+        return value->axes[axis];
+    case VALUE_SLICE:
+        return axis == value->slice.axis ? AXIS_MIXED : axis;
+    case VALUE_CONCAT:
+        return axis == value->axis ? AXIS_MIXED : axis;
+    case VALUE_BROADCAST:
+    case VALUE_ELEMENTWISE:
+        return axis;
+    case VALUE_KERNEL:
+        for (size_t i = 0; i < COUNT_OF(kernel_rules); i++)
+            if (kernel_rules[i].family == value->kernel.family)
+                return kernel_rules[i].rule(value, axis, input);
+        return AXIS_MIXED;
+    default:
+        return AXIS_MIXED;
+    }
+}
+
+int source_axis(const struct value *value, int axis, uint32_t input) {
+    int source = corresponding_axis(value, axis, input);
+
+    if (source < 0)
+        return source;
+    int64_t size = value->inputs[input]->shape.dims[source];
+    if (size == 1)
+        return AXIS_ABSENT;
+    return size == value->shape.dims[axis] ? source : AXIS_MIXED;
+}

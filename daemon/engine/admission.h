@@ -1,0 +1,20 @@
+/* Bounds the jobs that the daemon holds, and says which of them are no longer wanted. Event loop
+ * only, unless noted. */
+#pragma once
+
+#include "engine/job.h"
+
+/* Counts a job with an `id` until it is freed, or fails with ERROR_BUSY and names the limit. */
+int job_admit(struct job *job, struct error *err);
+/* For job_free(). */
+void job_dismiss(struct job *job);
+
+/* Has the client's job with this `id`, if there is one, stop as soon as it can. */
+void job_cancel(struct client *client, uint64_t id);
+
+/* Any thread. Fails if the job is cancelled, late or has run too long, or its client is gone. */
+int job_check_wanted(const struct job *job, uint64_t now_ns, struct error *err);
+
+/* Any thread. Refuses a plan that, by its estimate, no job could finish in time, or that has a
+ * dispatch so long that the driver would take the GPU for hung. */
+int admit_plan(const struct engine *engine, const struct plan *plan, struct error *err);

@@ -1,0 +1,81 @@
+/* What the scheduler keeps in jobs, clients and plans. */
+#pragma once
+
+#include <semaphore.h>
+
+#include "engine/workers.h"
+
+enum priority {
+    PRIORITY_BACKGROUND,
+    PRIORITY_NORMAL,
+    PRIORITY_URGENT,
+    PRIORITIES
+};
+
+/* One client's claim on the GPU at one priority. See shares.h. */
+struct share {
+    struct job *waiting;
+    struct flight *ready; /* bound, with slices left to submit */
+    uint32_t jobs;        /* that wait or fly */
+    uint32_t submissions; /* on the GPU */
+    uint64_t used_ns;
+    struct share *prev, *next;
+};
+
+enum {
+    /* One runs and one waits, so the GPU never idles and an urgent job waits for two at most. */
+    SLICES_IN_FLIGHT = 2,
+    BATCH_SIZES = 7, /* 1, 2, 4, ... */
+    BATCH_MAX = 1 << (BATCH_SIZES - 1),
+};
+
+/* Jobs that go to the GPU together. It lives in the first of them. See flight.h. */
+struct flight {
+    struct job *jobs;
+    uint32_t count;
+    uint64_t expected_ns, copied_bytes;
+    bool is_heavy; /* binding or finishing it would hold up the event loop */
+
+    struct cached_plan *batch; /* the plan that runs the jobs as one, on the first job's slot */
+    struct gpu_job *rows;
+    sem_t *worker; /* posted when it has landed, for the worker that bound it and finishes it */
+
+    size_t next_piece;
+    bool is_submitted; /* all of it that ever will be */
+    uint32_t slice_count;
+    struct slice_in_flight {
+        struct submission *submission;
+        uint64_t expected_ns;
+    } slices[SLICES_IN_FLIGHT]; /* the oldest first */
+
+    bool is_watched; /* a thread waits for the oldest slice */
+    uint64_t poll_until_ns;
+    struct task task;
+    struct flight *prev, *next;             /* among those on the GPU */
+    struct flight *prev_ready, *next_ready; /* in its share */
+    struct flight *next_in_review;
+};
+
+/* The jobs of one plan and priority that could be batched. */
+struct traffic {
+    uint32_t waiting, flying;
+    uint32_t departing; /* flights that are not yet submitted in full */
+};
+
+enum batch_state {
+    BATCH_UNTRIED,
+    BATCH_BUILDING,
+    BATCH_READY,
+    BATCH_REFUSED
+};
+
+/* The event loop's part of a plan. */
+struct plan_schedule {
+    struct traffic traffic[PRIORITIES];
+    uint8_t batches[BATCH_SIZES]; /* enum batch_state, by the logarithm of the size */
+    uint32_t missed_batches;
+    uint64_t stuck_in_pass[2]; /* in which none of its lone jobs, or of its others, can start */
+    bool is_growing;
+    struct user *growth_payer;
+    struct task growth;
+};

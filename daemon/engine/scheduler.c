@@ -1,0 +1,251 @@
+#include "engine/scheduler.h"
+
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "engine/admission.h"
+#include "engine/batching.h"
+#include "engine/plan_cache.h"
+#include "engine/state.h"
+
+/* Jobs share a submission up to this much GPU time. Longer ones overlap better apart. */
+#define SHARED_FLIGHT_NS (200 * NS_PER_US)
+
+static struct shares *shares_of(struct scheduler *scheduler) {
+    return &scheduler->airspace.shares;
+}
+
+void scheduler_set_time(struct scheduler *scheduler, uint64_t now_ns) {
+    const struct gpu *gpu = scheduler->airspace.engine->gpu;
+    struct shares *shares = shares_of(scheduler);
+
+    shares->now_ns = now_ns;
+    shares->slice_ns = gpu_slice_us(gpu) * NS_PER_US;
+    shares->queues = gpu_queue_count(gpu);
+}
+
+void scheduler_add(struct scheduler *scheduler, struct job *job) {
+    struct share *share = job_share(job);
+
+    shares_enter(shares_of(scheduler), job->schedule.priority, share);
+    DL_APPEND(share->waiting, job);
+    if (!job->schedule.alone) {
+        job->traffic = &job->plan->schedule.traffic[job->schedule.priority];
+        job->traffic->waiting++;
+    }
+}
+
+void scheduler_add_flight(struct scheduler *scheduler, struct flight *flight) {
+    struct job *job = flight->jobs;
+
+    shares_enter(shares_of(scheduler), job->schedule.priority, job_share(job));
+    airspace_depart(&scheduler->airspace, flight);
+}
+
+static void turn_away(struct scheduler *scheduler, struct job *job) {
+    DL_DELETE(job_share(job)->waiting, job);
+    if (job->traffic)
+        TAKE(job->traffic)->waiting--;
+    shares_leave(shares_of(scheduler), job->schedule.priority, job_share(job));
+    DL_APPEND(scheduler->airspace.landed, job);
+}
+
+static uint64_t review_waiting(struct scheduler *scheduler, struct share *share) {
+    uint64_t due_ns = ENGINE_NO_DEADLINE;
+    struct job *job;
+    struct job *next;
+
+    DL_FOREACH_SAFE (share->waiting, job, next) {
+        if (job_check_wanted(job, shares_of(scheduler)->now_ns, &job->error) < 0)
+            turn_away(scheduler, job);
+        else
+            due_ns = MIN(due_ns, job_due_ns(job));
+    }
+    return due_ns;
+}
+
+/* A flight that ends here may take any share out of the order, so the flights are listed first. */
+static void review_flights(struct scheduler *scheduler, struct level *level) {
+    struct flight *listed = NULL;
+    struct flight *flight;
+    struct flight *next;
+    struct share *share;
+
+    DL_FOREACH (level->shares, share)
+        DL_FOREACH2 (share->ready, flight, next_ready)
+            LL_PREPEND2(listed, flight, next_in_review);
+    LL_FOREACH_SAFE2 (listed, flight, next, next_in_review)
+        airspace_review(&scheduler->airspace, flight);
+}
+
+uint64_t scheduler_review(struct scheduler *scheduler) {
+    uint64_t due_ns = ENGINE_NO_DEADLINE;
+    struct share *share;
+    struct share *next;
+
+    for (enum priority priority = 0; priority < PRIORITIES; priority++) {
+        struct level *level = &shares_of(scheduler)->levels[priority];
+        review_flights(scheduler, level);
+        DL_FOREACH_SAFE (level->shares, share, next) {
+            uint64_t share_due_ns = review_waiting(scheduler, share);
+            due_ns = MIN(due_ns, share_due_ns);
+        }
+    }
+    return due_ns;
+}
+
+static void take_along(struct scheduler *scheduler, struct flight *flight, struct job *job,
+                       uint64_t expected_ns, uint64_t copied_bytes) {
+    DL_DELETE(job_share(job)->waiting, job);
+    if (job->traffic) {
+        job->traffic->waiting--;
+        job->traffic->flying++;
+    }
+    job_note_start(job, shares_of(scheduler)->now_ns);
+    flight_add(flight, job, expected_ns, copied_bytes);
+}
+
+/* Whether there was a flight to send off. */
+static bool end_boarding(struct scheduler *scheduler) {
+    struct flight *flight = TAKE(scheduler->boarding);
+
+    if (flight)
+        airspace_depart(&scheduler->airspace, flight);
+    return flight;
+}
+
+static bool fits_in(const struct flight *flight, const struct cached_plan *plan) {
+    return flight->expected_ns + plan->expected_ns <= SHARED_FLIGHT_NS &&
+           gpu_executable_slice(plan->executable, 0, true).is_last;
+}
+
+static bool start_alone(struct scheduler *scheduler, struct job *job) {
+    struct cached_plan *plan = job->plan;
+
+    if (scheduler->boarding && !fits_in(scheduler->boarding, plan))
+        return end_boarding(scheduler);
+
+    struct footprint footprint = job_footprint(job);
+    bool is_urgent = job->schedule.priority == PRIORITY_URGENT;
+    job->slot = slot_try_take(plan, footprint.binding, is_urgent, job->client->user);
+    if (!job->slot && !cached_plan_lacks_memory(plan))
+        return false;
+    if (!job->slot) {
+        job->runs_again = job->needs_worker = true;
+        turn_away(scheduler, job);
+        return true;
+    }
+
+    if (!scheduler->boarding)
+        scheduler->boarding = flight_begin(job);
+    struct flight *flight = scheduler->boarding;
+    take_along(scheduler, flight, job, plan->expected_ns, footprint.copied_bytes);
+    if (flight->is_heavy || flight->count == GPU_SUBMIT_MAX || !fits_in(flight, plan))
+        end_boarding(scheduler);
+    return true;
+}
+
+/* Lists `first` and others that can join it, up to `most`. Users do not share a batch's memory. */
+static uint32_t gather(struct scheduler *scheduler, struct job *first, uint32_t most,
+                       struct job **jobs) {
+    uint32_t count = 0;
+    struct share *share;
+    struct job *job;
+
+    jobs[count++] = first;
+    DL_FOREACH (shares_of(scheduler)->levels[first->schedule.priority].shares, share) {
+        DL_FOREACH (share->waiting, job) {
+            if (count == most)
+                return count;
+            if (job != first && job->traffic == first->traffic &&
+                job->client->user == first->client->user)
+                jobs[count++] = job;
+        }
+    }
+    return count;
+}
+
+static void depart_as_batch(struct scheduler *scheduler, struct cached_plan *batch,
+                            struct job **jobs, uint32_t count) {
+    struct flight *flight = flight_begin(jobs[0]);
+
+    flight->batch = batch;
+    for (uint32_t i = 0; i < count && jobs[i]; i++) {
+        take_along(scheduler, flight, jobs[i], batch->expected_ns / count,
+                   job_footprint(jobs[i]).copied_bytes);
+        jobs[i]->batch_size = count;
+    }
+    scheduler->batches++;
+    scheduler->batched_jobs += count;
+    airspace_depart(&scheduler->airspace, flight);
+}
+
+/* While the GPU has earlier jobs of the plan, the next batch stays open until it is full and the
+ * GPU is about to need it. With none of them there, no job waits for company. */
+static bool start(struct scheduler *scheduler, struct job *job) {
+    const struct traffic *traffic = job->traffic;
+    enum priority priority = job->schedule.priority;
+    uint32_t size = traffic ? batching_choose_size(job) : 1;
+
+    if (size == 1)
+        return start_alone(scheduler, job);
+    if (end_boarding(scheduler))
+        return true;
+    if (traffic->flying > 0 && (traffic->departing > 0 || traffic->waiting < size ||
+                                !shares_run_low(shares_of(scheduler), priority)))
+        return false;
+
+    struct job *jobs[BATCH_MAX] = {0};
+    size = gather(scheduler, job, size, jobs);
+    AUTO(cached_plan) *batch = batching_find_plan(job->plan, &size);
+    if (!batch)
+        return start_alone(scheduler, job);
+    job->slot = slot_try_take(batch, 0, priority == PRIORITY_URGENT, job->client->user);
+    if (!job->slot)
+        return (traffic->flying == 0 || cached_plan_lacks_memory(batch)) &&
+               start_alone(scheduler, job);
+    depart_as_batch(scheduler, TAKE(batch), jobs, size);
+    return true;
+}
+
+/* Whether it did anything, in which case the order may have changed. */
+static bool serve(struct scheduler *scheduler, enum priority priority, struct share *share) {
+    bool is_ahead = share_is_ahead(shares_of(scheduler), priority, share);
+    struct flight *flight;
+    struct job *job;
+
+    DL_FOREACH2 (share->ready, flight, next_ready) {
+        if (flight->slice_count == SLICES_IN_FLIGHT || (is_ahead && !flight->batch))
+            continue;
+        if (!end_boarding(scheduler))
+            airspace_feed(&scheduler->airspace, flight);
+        return true;
+    }
+    if (is_ahead)
+        return false;
+    DL_FOREACH (share->waiting, job) {
+        uint64_t *stuck_in_pass = &job->plan->schedule.stuck_in_pass[job->traffic != NULL];
+        if (*stuck_in_pass == scheduler->pass)
+            continue;
+        if (start(scheduler, job))
+            return true;
+        *stuck_in_pass = scheduler->pass;
+    }
+    return false;
+}
+
+static bool serve_next(struct scheduler *scheduler, enum priority priority) {
+    struct share *share;
+
+    scheduler->pass++;
+    DL_FOREACH (shares_of(scheduler)->levels[priority].shares, share)
+        if (serve(scheduler, priority, share))
+            return true;
+    return end_boarding(scheduler);
+}
+
+void scheduler_dispatch(struct scheduler *scheduler) {
+    for (enum priority priority = PRIORITIES; priority-- > 0;)
+        while (shares_have_room(shares_of(scheduler), priority) && serve_next(scheduler, priority))
+            continue;
+}
