@@ -48,4 +48,4 @@ AC_OUTPUT
 
 AS_IF([test "$have_matrix_kernels" != yes],
       [AC_MSG_WARN([building WITHOUT the cooperative-matrix kernels: fp16 models will not use the
-GPU's matrix units. They need glslang 13 and Vulkan headers 1.3.255 or newer; ./dev fetches both.])])
+GPU's matrix units. They need glslang 13 or newer, which ./dev fetches, or a release's tarball.])])

@@ -1,6 +1,7 @@
 /* Turns what the device offers into `struct caps`, and creates it with exactly those features. */
 #include <string.h>
 
+#include "gpu/matrix_extension.h"
 #include "gpu/physical.h"
 
 enum {
