@@ -20,7 +20,12 @@ dist_man_MANS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES = $(BUILT_SOURCES)
-EXTRA_DIST = LICENSE README.md demo/upscaler.onnx
+
+# A release holds every file of the repository; tests/check-dist sees to that.
+files_like = $(wildcard $(addprefix $(top_srcdir)/,$(1)))
+DOCS = $(call files_like,docs/*.md docs/*.png)
+EXTRA_DIST = LICENSE README.md compile_flags.txt dev pyproject.toml demo/upscaler.onnx $(DOCS) \
+	$(call files_like,demo/*.py)
 
 # The daemon but for main(), so that tests can link any part of it.
 noinst_LIBRARIES = libdaemon.a
@@ -32,7 +37,7 @@ include shaders/files.am
 include proto/files.am
 include daemon/files.am
 include client/files.am
-include packaging/systemd/files.am
+include packaging/files.am
 include tests/files.am
 
 # `make tidy` runs clang-tidy on every C file that is not generated.
