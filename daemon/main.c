@@ -12,6 +12,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/log.h"
+#include "engine/recovery.h"
 #include "options.h"
 #include "server/listener.h"
 
@@ -85,15 +86,23 @@ static void on_ready(void *context) {
     const struct daemon *daemon = context;
     const struct gpu_device *device = gpu_device(engine_gpu(daemon->engine));
     const char *socket = daemon->listener.path ? daemon->listener.path : "the socket from systemd";
+    const char *notice = engine_device_notice(daemon->engine);
     char field[GPU_TEXT_MAX + sizeof "VKINFER_DEVICE="];
 
     snprintf(field, sizeof field, "VKINFER_DEVICE=%s", device->name);
-    log_write(LOG_INFO, (const char *[]){field, NULL}, "serving %s (%s) on %s", device->name,
-              device->driver, socket);
-    if (device->software)
-        log_warning("this is a software device: models run on the CPU, slowly");
-    sd_notifyf(false, "READY=1\nSTATUS=Serving %s%s", device->name,
-               device->software ? ", a software device" : "");
+    if (!gpu_is_lost(engine_gpu(daemon->engine)))
+        log_write(LOG_INFO, (const char *[]){field, NULL}, "serving %s (%s) on %s", device->name,
+                  device->driver, socket);
+    if (notice)
+        log_warning("%s", notice);
+    sd_notifyf(false, "READY=1\nSTATUS=%s: %s", device->name, notice ? notice : "serving");
+}
+
+/* Freeing anything would wait for the GPU too. The databases need no clean exit. */
+static void on_hang(const char *reason) {
+    log_error("%s; exiting", reason);
+    sd_notifyf(false, "STATUS=%s", reason);
+    _exit(EXIT_FAILURE);
 }
 
 static void on_heartbeat(void *context) {
@@ -174,6 +183,7 @@ int main(int argc, char **argv) {
     }
     if (outcome == OPTIONS_RUN) {
         log_open((int)settings->log_level);
+        settings->engine.gpu.on_hang = on_hang;
         if (run(settings, &err) == 0)
             return EXIT_SUCCESS;
     }

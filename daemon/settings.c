@@ -74,6 +74,9 @@ static const struct key keys[] = {
     {"gpu", "submission_us", TYPE_NUMBER, FIELD(engine.gpu.submission_us), 1, MANY},
     {"gpu", "slice_us", TYPE_NUMBER, FIELD(engine.gpu.slice_us), 1, MANY},
     {"gpu", "short_plan", TYPE_NUMBER, FIELD(engine.gpu.short_plan), 1, MANY},
+    {"gpu", "hang_seconds", TYPE_NUMBER, FIELD(engine.gpu.hang_seconds), 1, MANY},
+    {"gpu", "recovery_seconds", TYPE_NUMBER, FIELD(engine.recovery_seconds), 1, MANY},
+    {"gpu", "search_seconds", TYPE_NUMBER, FIELD(engine.gpu_search_seconds), 0, MANY},
 
     {"batching", "batch_rows", TYPE_NUMBER, FIELD(engine.batch_rows), 1, MANY},
     {"batching", "batch_bytes", TYPE_BYTES, FIELD(engine.batch_bytes)},
@@ -121,6 +124,8 @@ static const struct settings defaults = {
                                 [RESOURCE_DESCRIPTORS] = 16384,
                                 [RESOURCE_QUEUED_JOBS] = 4096,
                                 [RESOURCE_MAPPED_BYTES] = 32 * GIB},
+    .engine.recovery_seconds = 30,
+    .engine.gpu_search_seconds = 5,
     .engine.effort = ENGINE_AUTO,
     .engine.hot_jobs = 16,
     .engine.rehearsals = ENGINE_AUTO,

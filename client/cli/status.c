@@ -61,6 +61,11 @@ int command_status(struct session *session, vki_error *err) {
     printf("\n");
     print_device(status);
     print_features(vki_report_get(status, "device"));
+    if (*field_text(status, "notice")) {
+        printf("  notice: ");
+        print_text(stdout, field_text(status, "notice"));
+        printf("\n");
+    }
 
     const vki_report *counters = vki_report_get(status, "counters");
     for (size_t i = 0; i < vki_report_count(counters); i++) {

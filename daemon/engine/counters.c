@@ -54,6 +54,13 @@ static void list_gpu(struct engine *engine, struct listing *listing) {
     list(listing, "recordings", stats.recordings);
 }
 
+static void list_recovery(struct engine *engine, struct listing *listing) {
+    listing->group = "recovery";
+    list(listing, "losses", engine->recovery.losses);
+    list(listing, "attempts", engine->recovery.attempts);
+    list(listing, "replacements", engine->recovery.replacements);
+}
+
 static void list_tuning(struct engine *engine, struct listing *listing) {
     struct tuner_stats stats;
 
@@ -117,6 +124,7 @@ void engine_list_counters(struct engine *engine, counter_visitor *visit, void *c
     struct listing listing = {visit, context};
 
     list_gpu(engine, &listing);
+    list_recovery(engine, &listing);
     list_tuning(engine, &listing);
     list_models(engine, &listing);
     list_plans(engine, &listing);

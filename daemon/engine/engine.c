@@ -26,10 +26,11 @@ enum {
 #define SOFTWARE_PLAN_BYTES GIB
 
 /* A software device shares the CPU with us: spinning would slow its jobs, and tuning everything. */
-static void settle_config(struct engine *engine) {
+void engine_settle_config(struct engine *engine) {
     const struct gpu_device *device = gpu_device(engine->gpu);
     struct engine_config *config = &engine->config;
 
+    *config = engine->given;
     if (config->effort == ENGINE_AUTO)
         config->effort = device->software ? EFFORT_OFF : EFFORT_WIDE;
     if (config->rehearsals == ENGINE_AUTO)
@@ -54,6 +55,7 @@ static int start_lanes(struct engine *engine, struct error *err) {
         [LANE_GPU] = {"gpu", GPU_THREADS_MAX},
         [LANE_BATCHES] = {"batches", 2},
         [LANE_MEMORY] = {"memory", 1},
+        [LANE_RECOVERY] = {"recovery", 1},
         [LANE_TUNING] = {"tuning", 1},
         [LANE_REHEARSALS] = {"rehearsals", 1},
     };
@@ -72,14 +74,15 @@ int engine_new(const struct engine_config *config, struct engine **ret, struct e
         return error_no_memory(err);
     if (sodium_init() < 0)
         return error_set(err, ERROR_INTERNAL, "cannot initialise libsodium");
-    engine->config = *config;
-    engine->config.gpu.cache_directory = config->state_directory;
+    engine->given = *config;
+    engine->given.gpu.cache_directory = config->state_directory;
     engine->expiry.due_ns = ENGINE_NO_DEADLINE;
     engine->seed = (uint64_t)randombytes_random() << 32 | randombytes_random();
 
-    if (gpu_new(&engine->config.gpu, &engine->gpu, err) < 0)
+    if (gpu_new(&engine->given.gpu, &engine->gpu, err) < 0)
         return -1;
-    settle_config(engine);
+    engine_settle_config(engine);
+    recovery_init(engine);
     if (users_new(&engine->config.user_limits, &engine->users, err) < 0 ||
         tuning_store_open(config->state_directory, &engine->store, err) < 0 ||
         tuner_new(engine->gpu, engine->store, &engine->tuner, err) < 0 ||
@@ -122,6 +125,7 @@ void engine_free(struct engine *engine) {
     mailbox_free(engine->mailbox);
     tuner_free(engine->tuner);
     tuning_store_free(engine->store);
+    gpu_free(engine->recovery.successor);
     gpu_free(engine->gpu);
     users_free(engine->users);
     free(engine);
@@ -164,10 +168,11 @@ uint64_t engine_step(struct engine *engine) {
     if (mailbox_deliver(engine->mailbox))
         queue_wake(engine->queue);
     uint64_t queue_ns = queue_step(engine->queue);
+    uint64_t recovery_ns = recovery_step(engine);
 
     tuning_step(engine);
     expiry_step(engine);
-    return MIN(queue_ns, engine->expiry.due_ns);
+    return MIN(queue_ns, MIN(engine->expiry.due_ns, recovery_ns));
 }
 
 void engine_forget_client(struct engine *engine, struct client *client) {

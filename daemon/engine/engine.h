@@ -21,6 +21,8 @@ struct engine_config {
     struct gpu_config gpu;
     const char *state_directory; /* NULL: nothing is kept */
     bool no_fusion;
+    uint32_t recovery_seconds;      /* that a lost device gets to come back */
+    uint32_t gpu_search_seconds;    /* until a software device first looks for a GPU; 0: never */
     struct user_limits user_limits; /* 0 for device memory: automatic */
 
     uint32_t effort;     /* of tuning in the background: an enum effort, or ENGINE_AUTO */
@@ -88,6 +90,7 @@ enum lane {
     LANE_GPU, /* waits for the GPU, copies, and makes slots; it never compiles */
     LANE_BATCHES,
     LANE_MEMORY, /* one thread, so a task sees all memory that was released before it as freed */
+    LANE_RECOVERY,
     LANE_TUNING,
     LANE_REHEARSALS, /* the lanes before it may give it work */
     LANES

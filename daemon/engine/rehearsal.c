@@ -102,7 +102,8 @@ static bool is_over(const struct rehearsal *rehearsal) {
     const struct engine *engine = rehearsal->engine;
     bool unloaded = rehearsal->seen.loaded->references == 1;
 
-    return unloaded || engine->tuning.stopped || clock_ns() > rehearsal->deadline_ns ||
+    return unloaded || engine->tuning.stopped || engine_is_paused(engine) ||
+           clock_ns() > rehearsal->deadline_ns ||
            rehearsal->pipelines >= gpu_idle_pipelines(engine->gpu) / ONE_IN_IDLE_PIPELINES;
 }
 

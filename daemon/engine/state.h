@@ -3,10 +3,12 @@
 
 #include "compiler/compiler.h"
 #include "engine/engine.h"
+#include "engine/recovery.h"
 
 struct engine {
     struct engine_config config; /* with nothing left automatic */
-    struct gpu *gpu;
+    struct engine_config given;  /* before that, for the next device */
+    struct gpu *gpu;             /* changes only while no job or task runs */
     struct tuning_store *store;
     struct tuner *tuner;
 
@@ -19,6 +21,7 @@ struct engine {
     struct airspace *airspace; /* the queue's */
     uint32_t admitted_jobs;
     struct resident *residents;
+    struct recovery recovery;
 
     /* How the tuner knows when the GPU is idle. */
     struct {
@@ -46,6 +49,9 @@ struct engine {
     atomic_uint rehearsing; /* models whose rehearsal waits or runs */
     _Atomic uint64_t seed;
 };
+
+/* Derives `config` from `given` and the device. No job or task may be running. */
+void engine_settle_config(struct engine *engine);
 
 /* Any thread. Around work for a client that uses the GPU. */
 void engine_begin_activity(struct engine *engine);

@@ -41,7 +41,7 @@ static void nap(void) {
 }
 
 static bool is_cancelled(const struct search *search) {
-    if (search->engine->tuning.stopped)
+    if (search->engine->tuning.stopped || engine_is_paused(search->engine))
         return true;
     if (search->job)
         return search->job->client->gone;
@@ -191,7 +191,7 @@ static void tune_hot_plans(struct task *task) {
     struct engine *engine = CONTAINER_OF(task, struct engine, tuning.task);
 
     workers_lower_priority();
-    while (!engine->tuning.stopped) {
+    while (!engine->tuning.stopped && !engine_is_paused(engine)) {
         if (engine->tuning.requests > 0) {
             nap();
             continue;
@@ -210,7 +210,7 @@ static void hot_plans_tuned(struct task *task) {
 
 void tuning_step(struct engine *engine) {
     if (engine->config.effort == EFFORT_OFF || engine->tuning.running || engine->tuning.stopped ||
-        !plan_cache_take_hot(engine->plans))
+        engine_is_paused(engine) || !plan_cache_take_hot(engine->plans))
         return;
     engine->tuning.running = true;
     engine->tuning.task = (struct task){tune_hot_plans, hot_plans_tuned};
@@ -275,6 +275,8 @@ int tuning_search(struct job *job, const struct tuning_request *request, struct 
     engine->tuning.requests++;
     int result = search_for_job(&(struct search){engine, .job = job, .request = request}, ret, err);
     engine->tuning.requests--;
+    if (result < 0 && err->code == ERROR_CANCELLED && engine_is_paused(engine))
+        error_format(err, ERROR_DEVICE_LOST, "the device is being replaced; try again");
     engine_save_pipelines(engine);
     return result;
 }

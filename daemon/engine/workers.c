@@ -18,6 +18,7 @@ struct mailbox {
     pthread_mutex_t lock;
     struct task_list tasks;
     atomic_bool has_tasks;
+    atomic_uint working; /* tasks that its workers have been given and have not ended */
     int fd;
 };
 
@@ -100,6 +101,10 @@ bool mailbox_deliver(struct mailbox *mailbox) {
     return true;
 }
 
+bool mailbox_is_quiet(const struct mailbox *mailbox) {
+    return mailbox->working == 0 && !mailbox->has_tasks;
+}
+
 static void *work(void *context) {
     struct workers *workers = context;
 
@@ -124,6 +129,7 @@ static void *work(void *context) {
         workers->busy--;
         if (reports)
             mailbox_post(workers->mailbox, task);
+        workers->mailbox->working--;
     }
     pthread_mutex_unlock(&workers->lock);
     return NULL;
@@ -175,6 +181,7 @@ void workers_free(struct workers *workers) {
 }
 
 void workers_submit(struct workers *workers, struct task *task) {
+    workers->mailbox->working++;
     pthread_mutex_lock(&workers->lock);
     append(&workers->tasks, task);
     workers->queued++;

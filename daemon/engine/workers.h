@@ -23,6 +23,8 @@ void mailbox_clear_fd(struct mailbox *mailbox);
 void mailbox_post(struct mailbox *mailbox, struct task *task);
 /* Event loop. Whether there was any task. An empty mailbox costs no lock and no system call. */
 bool mailbox_deliver(struct mailbox *mailbox);
+/* Whether it is empty, and none of the workers that report to it has a task. */
+bool mailbox_is_quiet(const struct mailbox *mailbox);
 
 struct workers;
 

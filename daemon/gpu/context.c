@@ -56,6 +56,8 @@ static int open_context(struct gpu *gpu, const struct gpu_config *config, struct
         return error_wrap(err, "%s", gpu->description.name);
     add_features_to_identity(gpu);
     settle_slices(gpu);
+    gpu->config.hang_seconds =
+        OR_DEFAULT(config->hang_seconds, gpu->description.software ? 600 : 30);
 
     command_pools_init(gpu);
     fences_init(gpu);

@@ -33,6 +33,12 @@ struct gpu_config {
     uint64_t staging_bytes;        /* that one upload or download holds; 8 MiB */
     uint64_t pipeline_cache_bytes; /* of the file; 256 MiB */
 
+    /* Called, on the thread that waits for it, when a submission has not ended in `hang_seconds`
+     * (30, or 600 on a software device). Nothing can take it off the GPU, so this should end the
+     * process. NULL: the wait goes on. */
+    void (*on_hang)(const char *reason);
+    uint32_t hang_seconds;
+
     /* For tests and benchmarks. */
     bool floor;          /* no optional feature, and the limits of caps_clamp_to_floor() */
     bool no_matrix;      /* leave the matrix units off */

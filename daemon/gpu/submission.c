@@ -1,5 +1,6 @@
 #include "gpu/submission.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "gpu/command_pool.h"
 
@@ -7,13 +8,17 @@ enum {
     FENCES_PER_BATCH = 8
 };
 
+/* An endless wait looks up this often, to see whether the GPU hangs. */
+#define WAIT_SLICE_NS NS_PER_S
+
 struct submission {
     struct recyclable link;
     struct gpu *gpu;
     VkFence fence;
     struct queue *queue;
     atomic_uint references;
-    atomic_bool done; /* and so the fence needs a reset before its next use */
+    atomic_bool done;               /* and so the fence needs a reset before its next use */
+    _Atomic uint64_t first_miss_ns; /* when a wait first found it unfinished, or 0 */
 };
 
 static int grow(struct gpu *gpu, struct error *err) {
@@ -85,6 +90,7 @@ int submit(struct gpu *gpu, struct queue *queue, const VkCommandBuffer *commands
     }
     submission->queue = queue;
     submission->references = 1;
+    atomic_store_explicit(&submission->first_miss_ns, 0, memory_order_relaxed);
     queue->pending++;
     gpu->submissions++;
     *ret = submission;
@@ -102,7 +108,17 @@ int submit_and_wait(struct gpu *gpu, struct command_pool *pool, VkCommandBuffer 
     return gpu_check_alive(gpu, err);
 }
 
-bool submission_wait(struct submission *submission, uint64_t timeout_ns) {
+static void watch_for_hang(struct submission *submission) {
+    const struct gpu_config *config = &submission->gpu->config;
+    uint64_t since_ns = submission->first_miss_ns;
+
+    if (since_ns == 0)
+        submission->first_miss_ns = clock_ns();
+    else if (config->on_hang && clock_ns() - since_ns > config->hang_seconds * NS_PER_S)
+        config->on_hang("the GPU hangs: work on it has not ended in time (hang_seconds)");
+}
+
+static bool wait_once(struct submission *submission, uint64_t timeout_ns) {
     VkDevice device = submission->gpu->device;
 
     if (submission->done)
@@ -110,8 +126,10 @@ bool submission_wait(struct submission *submission, uint64_t timeout_ns) {
     VkResult result = timeout_ns == 0
                           ? vkGetFenceStatus(device, submission->fence)
                           : vkWaitForFences(device, 1, &submission->fence, VK_TRUE, timeout_ns);
-    if (result == VK_NOT_READY || result == VK_TIMEOUT)
+    if (result == VK_NOT_READY || result == VK_TIMEOUT) {
+        watch_for_hang(submission);
         return false;
+    }
     /* Whatever the failure, nothing can be known about this work any more. */
     if (result != VK_SUCCESS) {
         log_error("waiting for the GPU failed with VkResult %d", result);
@@ -119,6 +137,13 @@ bool submission_wait(struct submission *submission, uint64_t timeout_ns) {
     }
     submission->done = true;
     return true;
+}
+
+bool submission_wait(struct submission *submission, uint64_t timeout_ns) {
+    for (; timeout_ns > WAIT_SLICE_NS; timeout_ns -= WAIT_SLICE_NS)
+        if (wait_once(submission, WAIT_SLICE_NS))
+            return true;
+    return wait_once(submission, timeout_ns);
 }
 
 struct submission *submission_ref(struct submission *submission) {

@@ -107,6 +107,7 @@ bool connection_is_congested(const struct connection *connection) {
 
 static bool has_room(const struct connection *connection) {
     return connection_is_open(connection) && !connection->service->draining &&
+           !connection->service->paused &&
            connection->requests < connection->service->limits.requests &&
            connection->calls < CALLS_MAX && connection->request_bytes < REQUEST_BYTES_MAX &&
            !connection_is_congested(connection);
@@ -196,6 +197,14 @@ static void service_connection(struct connection *connection) {
     /* If it is due again, replies have just been queued, and their fate decides what to watch. */
     if (connection_is_open(connection) && !connection->is_due)
         watch(connection);
+}
+
+void service_set_paused(struct service *service, bool paused) {
+    struct connection *connection;
+
+    service->paused = paused;
+    DL_FOREACH (service->connections, connection)
+        make_due(connection);
 }
 
 bool service_connections(struct service *service) {

@@ -18,6 +18,7 @@ struct service {
     struct engine *engine;
     struct server_limits limits;
     bool draining; /* no more requests are read */
+    bool paused;   /* none are for now */
     uint64_t started_ns, last_handle;
 
     struct connection *connections; /* closed ones too, until their requests have ended */
@@ -64,5 +65,6 @@ void connection_reply_error(struct connection *connection, uint64_t id, const st
 /* Whether replies are piling up. */
 bool connection_is_congested(const struct connection *connection);
 
+void service_set_paused(struct service *service, bool paused);
 /* Sends queued replies, and resumes connections that have room again. Whether there was any. */
 bool service_connections(struct service *service);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "engine/recovery.h"
 #include "server/call.h"
 #include "server/requests.h"
 
@@ -90,6 +91,7 @@ static int work_status(struct call *call, struct error *err) {
     status->pid = (uint32_t)getpid();
     status->software = SOFTWARE;
     status->device = device;
+    status->notice = (char *)engine_device_notice(call->engine);
     status->n_counters = counters.list.count;
     status->counters = counters.list.items;
     SET_FIELD(status, uptime_ms, (clock_ns() - service->started_ns) / NS_PER_MS);

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/recovery.h"
 #include "server/connection.h"
 
 /* With no descriptor to spare the socket stays readable, and accepting would spin. */
@@ -146,14 +147,25 @@ static bool has_stopped(const struct server *server) {
     return server->phase != PHASE_SERVING && !server->service.connections;
 }
 
+static void follow_device(struct server *server) {
+    struct service *service = &server->service;
+    struct error err;
+
+    if (service->paused != engine_is_paused(service->engine))
+        service_set_paused(service, !service->paused);
+    if (engine_take_device_news(service->engine) && server->phase == PHASE_SERVING)
+        server->options->ready(server->options->context);
+    if (engine_check_device(service->engine, &err) < 0)
+        drain(server);
+}
+
 static void serve(struct server *server) {
     struct service *service = &server->service;
 
     while (!has_stopped(server)) {
         uint64_t engine_ns = engine_step(service->engine);
+        follow_device(server);
         bool serviced = service_connections(service);
-        if (gpu_is_lost(engine_gpu(service->engine)))
-            drain(server);
         uint64_t server_ns = keep_time(server);
 
         if (engine_ns == 0 || serviced || service->due || has_stopped(server))
@@ -188,9 +200,7 @@ static int start_and_serve(struct server *server, struct error *err) {
 
     options->ready(options->context);
     serve(server);
-    if (gpu_is_lost(engine_gpu(engine)))
-        return error_set(err, ERROR_DEVICE_LOST, "the device was lost");
-    return 0;
+    return engine_check_device(engine, err);
 }
 
 static void close_handle(uv_handle_t *handle, void *context) {

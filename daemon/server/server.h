@@ -20,10 +20,11 @@ struct server_options {
 
     /* Called on the event loop. */
     void *context;
-    void (*ready)(void *context);
+    void (*ready)(void *context); /* and again whenever there is news of the device */
     void (*heartbeat)(void *context);
     void (*stopping)(void *context); /* no client should find the socket after this */
 };
 
-/* Returns once it has stopped and every request has ended. Fails if the device was lost. */
+/* Returns once it has stopped and every request has ended. Fails if the device was lost for good.
+ */
 int server_run(struct engine *engine, const struct server_options *options, struct error *err);

@@ -212,7 +212,8 @@ int tuning_store_list(struct tuning_store *store, const char *device, tuning_rec
                          "SELECT * FROM results WHERE ?1 IS NULL OR device = ?1 ORDER BY " KEY,
                          &row, err) < 0)
         return -1;
-    sqlite3_bind_text(row, 1, device, -1, SQLITE_STATIC);
+    if (sqlite3_bind_text(row, 1, device, -1, SQLITE_STATIC) != SQLITE_OK)
+        return database_error(store->db, err);
     while ((status = sqlite3_step(row)) == SQLITE_ROW) {
         struct tuning_record record;
         if (read_record(row, &record, err) < 0 || visit(context, &record, err) < 0)
@@ -246,8 +247,8 @@ static int check_header(sqlite3 *db, const char *text, int bytes, size_t *ret_co
 
     if (database_prepare(db, import_header_sql, &row, err) < 0)
         return -1;
-    sqlite3_bind_text(row, 1, text, bytes, SQLITE_STATIC);
-    if (sqlite3_step(row) != SQLITE_ROW)
+    if (sqlite3_bind_text(row, 1, text, bytes, SQLITE_STATIC) != SQLITE_OK ||
+        sqlite3_step(row) != SQLITE_ROW)
         return database_error(db, err);
 
     int64_t version = sqlite3_column_int64(row, 1);
@@ -277,7 +278,8 @@ static int import(sqlite3 *db, const char *text, size_t bytes, size_t *ret_count
     if (check_header(db, text, (int)bytes, ret_count, err) < 0 ||
         database_prepare(db, import_sql, &insert, err) < 0)
         return -1;
-    sqlite3_bind_text(insert, 1, text, (int)bytes, SQLITE_STATIC);
+    if (sqlite3_bind_text(insert, 1, text, (int)bytes, SQLITE_STATIC) != SQLITE_OK)
+        return database_error(db, err);
     return insert_within_limit(db, insert, err);
 }
 

@@ -99,6 +99,15 @@ static void swap_table(struct tuner *tuner, struct table *table) {
     *table = old;
 }
 
+void tuner_move(struct tuner *tuner, struct gpu *gpu) {
+    struct error err;
+
+    tuner->gpu = gpu;
+    table_clear(&tuner->table);
+    if (tuner_reload(tuner, &err) < 0)
+        log_warning("cannot read the tuning results: %s", err.text);
+}
+
 int tuner_reload(struct tuner *tuner, struct error *err) {
     LOCK_GUARD(&tuner->storing);
     struct table table = {0};

@@ -17,6 +17,8 @@ const struct choices *tuner_choices(struct tuner *tuner);
 
 /* Reads the store again, after an import or a clear. Blocks. */
 int tuner_reload(struct tuner *tuner, struct error *err);
+/* Goes on with another device, and its results. Nothing else may be using the tuner. Blocks. */
+void tuner_move(struct tuner *tuner, struct gpu *gpu);
 
 struct tuner_stats {
     uint64_t entries;

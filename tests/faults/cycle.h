@@ -1,0 +1,18 @@
+/* One client's visit through libvkinfer, while a fault is armed: it loads, runs, checks and
+ * unloads. A call may fail once a fault has been injected, with an error that fits the fault. The
+ * fault is then disarmed, and the same call must succeed. */
+#pragma once
+
+#include "tests/faults/rig.h"
+
+enum cycle_part {
+    CYCLE_PLAIN = 1,    /* a model of one plan */
+    CYCLE_SEGMENTS = 2, /* one with a branch that depends on data */
+    CYCLE_CACHE = 4,    /* the tuning cache is imported, listed, exported and cleared */
+    CYCLE_ALL = 7,
+};
+
+/* Writes the files that cycles read. */
+void cycle_prepare(void);
+/* Waits for the daemon's socket. False if the daemon has exited instead of serving. */
+bool cycle_run(struct control *control, unsigned parts);
