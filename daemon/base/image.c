@@ -83,3 +83,23 @@ int image_check(const struct image *image, uint64_t buffer_bytes, struct error *
         return error_set(err, ERROR_INVALID_ARGUMENT, "the image's planes overlap");
     return 0;
 }
+
+uint64_t image_packed_bytes(const struct image *image) {
+    uint64_t bytes = 0;
+
+    for (uint32_t i = 0; i < image->plane_count; i++)
+        bytes += image->planes[i].rows * image->planes[i].row_bytes;
+    return bytes;
+}
+
+uint64_t image_span(const struct image *image, uint64_t *ret_offset) {
+    uint64_t start = UINT64_MAX;
+    uint64_t end = 0;
+
+    for (uint32_t i = 0; i < image->plane_count; i++) {
+        start = MIN(start, image->planes[i].offset);
+        end = MAX(end, image->planes[i].offset + image_plane_extent(&image->planes[i]));
+    }
+    *ret_offset = start;
+    return end - start;
+}

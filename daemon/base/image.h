@@ -47,3 +47,7 @@ int image_check(const struct image *image, uint64_t buffer_bytes, struct error *
 
 /* From a plane's offset to the end of its last row, which has no padding. Saturates. */
 uint64_t image_plane_extent(const struct image_plane *plane);
+
+/* Of a checked image: the bytes of its pixels; and those from the first of them to the last. */
+uint64_t image_packed_bytes(const struct image *image);
+uint64_t image_span(const struct image *image, uint64_t *ret_offset);

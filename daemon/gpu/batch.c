@@ -178,7 +178,19 @@ int gpu_instance_bind_batch(struct gpu_instance *instance, const struct gpu_job 
     return -1;
 }
 
+static void count_traffic(const struct gpu_instance *instance, size_t index) {
+    uint64_t parts = 0;
+
+    for (size_t member = 0; member < instance->batch.count; member++) {
+        const struct gpu_tensor *part = part_of(instance, index, member);
+        parts += (part->buffer ? part->buffer->data : part->data) != NULL;
+    }
+    instance_count_traffic(instance, index, parts * part_bytes(instance, index));
+}
+
 void batch_collect(const struct gpu_instance *instance) {
+    for (size_t i = 0; i < instance->port_count; i++)
+        count_traffic(instance, i);
     for (size_t i = instance->plan->inputs.count; i < instance->port_count; i++) {
         uint64_t bytes = part_bytes(instance, i);
         for (size_t member = 0; member < instance->batch.count && bytes > 0; member++) {

@@ -47,6 +47,7 @@ static int place(struct gpu_instance *instance, size_t index, const struct gpu_t
     struct gpu_buffer *buffer = tensor->buffer;
 
     *placement = (struct placement){ROUTE_NONE};
+    port->host_bytes = 0;
     if (port->bytes == 0)
         return 0;
     if (!buffer && !tensor->data)
@@ -59,6 +60,9 @@ static int place(struct gpu_instance *instance, size_t index, const struct gpu_t
         return -1;
 
     port->buffer = buffer ? gpu_buffer_ref(buffer) : NULL;
+    if (!buffer || buffer->data)
+        port->host_bytes =
+            tensor->picture ? image_packed_bytes(&tensor->picture->image) : port->bytes;
     bool copies = instance->crowded && port->bytes <= CHEAP_COPY_BYTES;
     if (tensor->picture) {
         placement->route = ROUTE_CONVERTED;
@@ -207,6 +211,13 @@ static int check_faults(const struct gpu_instance *instance, struct error *err) 
     return 0;
 }
 
+void instance_count_traffic(const struct gpu_instance *instance, size_t index, uint64_t bytes) {
+    if (index < instance->plan->inputs.count)
+        instance->gpu->from_host_bytes += bytes;
+    else
+        instance->gpu->to_host_bytes += bytes;
+}
+
 int instance_collect(struct gpu_instance *instance, struct error *err) {
     if (gpu_check_alive(instance->gpu, err) < 0 ||
         (instance->status && check_faults(instance, err) < 0))
@@ -215,6 +226,8 @@ int instance_collect(struct gpu_instance *instance, struct error *err) {
         batch_collect(instance);
         return 0;
     }
+    for (size_t i = 0; i < instance->port_count; i++)
+        instance_count_traffic(instance, i, instance->ports[i].host_bytes);
     for (size_t i = instance->plan->inputs.count; i < instance->port_count; i++) {
         const struct instance_port *port = &instance->ports[i];
         if (instance->placements[i].route == ROUTE_STAGED)

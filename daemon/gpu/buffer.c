@@ -3,10 +3,11 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "gpu/surface.h"
 
 #define HOST_HANDLE VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
 
-static struct gpu_buffer *buffer_alloc(struct gpu *gpu, uint64_t bytes) {
+struct gpu_buffer *buffer_alloc(struct gpu *gpu, uint64_t bytes) {
     struct gpu_buffer *buffer = calloc(1, sizeof *buffer);
 
     if (!buffer)
@@ -19,14 +20,14 @@ static struct gpu_buffer *buffer_alloc(struct gpu *gpu, uint64_t bytes) {
     return buffer;
 }
 
-static int create_handle(struct gpu_buffer *buffer, const void *extension,
+int buffer_create_handle(struct gpu_buffer *buffer, const void *extension, VkBufferUsageFlags usage,
                          VkMemoryRequirements *ret_needs, struct error *err) {
     struct gpu *gpu = buffer->gpu;
     VkBufferCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
         .pNext = extension,
         .size = buffer->room,
-        .usage = BUFFER_USAGE,
+        .usage = usage,
     };
     VkBuffer handle;
 
@@ -50,7 +51,8 @@ int gpu_buffer_new(struct gpu *gpu, enum gpu_memory memory, enum gpu_use use, ui
 
     if (!buffer)
         return error_no_memory(err);
-    if (gpu_check_alive(gpu, err) < 0 || create_handle(buffer, NULL, &needs, err) < 0 ||
+    if (gpu_check_alive(gpu, err) < 0 ||
+        buffer_create_handle(buffer, NULL, BUFFER_USAGE, &needs, err) < 0 ||
         memory_allocate(gpu->memory, memory, needs.size, &buffer->allocation, err) < 0)
         return -1;
     buffer->data = buffer->allocation.data;
@@ -109,7 +111,7 @@ static int import(struct gpu_buffer *buffer, struct error *err) {
     };
     VkMemoryRequirements needs;
 
-    if (create_handle(buffer, &external, &needs, err) < 0)
+    if (buffer_create_handle(buffer, &external, BUFFER_USAGE, &needs, err) < 0)
         return -1;
     if ((uintptr_t)buffer->data % alignment || mapped % alignment || needs.size > mapped)
         return error_set(err, ERROR_UNSUPPORTED, "it is not aligned as the driver needs");
@@ -156,6 +158,8 @@ void gpu_buffer_free(struct gpu_buffer *buffer) {
     if (!buffer || --buffer->references > 0)
         return;
     release_handles(buffer);
+    external_memory_free(buffer);
+    surface_free(buffer->gpu, buffer->surface);
     if (buffer->allocation.span) {
         memory_release(buffer->gpu->memory, &buffer->allocation);
         buffer->gpu->used_bytes[buffer->use] -= buffer->bytes;

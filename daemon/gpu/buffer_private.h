@@ -1,6 +1,7 @@
 /* The inside of a buffer. Only gpu/ includes this. */
 #pragma once
 
+#include "gpu/external.h"
 #include "gpu/memory_pool.h"
 
 struct gpu_buffer {
@@ -16,7 +17,19 @@ struct gpu_buffer {
     struct allocation allocation; /* of a buffer from the pools */
     struct gpu_mapping mapping;   /* of a wrapped one */
     VkDeviceMemory imported;
+    struct gpu_external external; /* of one that is exportable or imported */
+    VkDeviceMemory external_memory;
+    struct surface *surface; /* that it is filled from */
 };
 
+/* With no handle and no memory yet. NULL when out of memory. */
+struct gpu_buffer *buffer_alloc(struct gpu *gpu, uint64_t bytes);
+int buffer_create_handle(struct gpu_buffer *buffer, const void *extension, VkBufferUsageFlags usage,
+                         VkMemoryRequirements *ret_needs, struct error *err);
 int buffer_check_range(const struct gpu_buffer *buffer, uint64_t offset, uint64_t bytes,
                        struct error *err);
+
+/* external.c. `fd` is borrowed. */
+int import_descriptor(struct gpu *gpu, int fd, VkExternalMemoryHandleTypeFlagBits type,
+                      VkMemoryAllocateInfo info, VkDeviceMemory *ret, struct error *err);
+void external_memory_free(struct gpu_buffer *buffer);

@@ -214,6 +214,8 @@ void gpu_stats(struct gpu *gpu, struct gpu_stats *ret) {
         .pipeline_cache_loaded_bytes = pipeline_cache_loaded_bytes(gpu->pipeline_cache),
         .submissions = gpu->submissions,
         .recordings = gpu->recordings,
+        .from_host_bytes = gpu->from_host_bytes,
+        .to_host_bytes = gpu->to_host_bytes,
     };
     for (int use = 0; use < GPU_USES; use++)
         ret->used_bytes[use] = gpu->used_bytes[use];

@@ -30,6 +30,7 @@ struct gpu {
     struct loader loader;
     VkPhysicalDevice physical;
     VkDevice device;
+    uint8_t device_uuid[VK_UUID_SIZE], driver_uuid[VK_UUID_SIZE];
 
     uint32_t queue_family, queue_count;
     struct queue queues[QUEUES_MAX];
@@ -44,6 +45,8 @@ struct gpu {
     bool pins_subgroups, hides_parameters, has_memory_budget;
     /* NULL where the device lacks them. */
     PFN_vkGetMemoryHostPointerPropertiesEXT get_host_pointer_properties;
+    PFN_vkGetMemoryFdKHR get_memory_fd;
+    PFN_vkGetMemoryFdPropertiesKHR get_memory_fd_properties;
     PFN_vkResetQueryPoolEXT reset_queries;
 
     /* Every pipeline has the same layout. */
@@ -58,6 +61,7 @@ struct gpu {
     struct pipeline_registry *pipelines;
 
     _Atomic uint64_t used_bytes[GPU_USES], imported_bytes;
+    _Atomic uint64_t from_host_bytes, to_host_bytes;
     _Atomic uint64_t buffers_made, submissions, recordings;
 };
 

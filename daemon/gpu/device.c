@@ -168,6 +168,18 @@ static void choose_features(struct gpu *gpu, const struct physical *physical,
 #endif
 }
 
+static void choose_sharing(const struct physical *physical, bool wanted[EXTENSIONS]) {
+    static const enum extension for_surfaces[] = {EXTENSION_DMA_BUF, EXTENSION_MODIFIERS,
+                                                  EXTENSION_FORMAT_LIST, EXTENSION_FOREIGN_QUEUE};
+    bool all = physical->has[EXTENSION_MEMORY_FD];
+
+    wanted[EXTENSION_MEMORY_FD] = all;
+    for (size_t i = 0; i < COUNT_OF(for_surfaces); i++)
+        all &= physical->has[for_surfaces[i]];
+    for (size_t i = 0; i < COUNT_OF(for_surfaces); i++)
+        wanted[for_surfaces[i]] = all;
+}
+
 static void choose_extensions(const struct gpu *gpu, const struct physical *physical,
                               const struct features *offered, bool wanted[EXTENSIONS]) {
     const struct caps *caps = &gpu->caps;
@@ -183,6 +195,7 @@ static void choose_extensions(const struct gpu *gpu, const struct physical *phys
         physical->has[EXTENSION_HOST_MEMORY] && !gpu->config.no_host_import;
     wanted[EXTENSION_HOST_QUERY_RESET] = offered->query_reset.hostQueryReset;
     wanted[EXTENSION_MEMORY_BUDGET] = physical->has[EXTENSION_MEMORY_BUDGET];
+    choose_sharing(physical, wanted);
 }
 
 /* A feature outside the chain has no effect, so only those of the core need a condition. */
@@ -242,6 +255,11 @@ static int open_device(struct gpu *gpu, const bool extensions[EXTENSIONS], struc
     if (extensions[EXTENSION_HOST_QUERY_RESET])
         gpu->reset_queries =
             (PFN_vkResetQueryPoolEXT)vkGetDeviceProcAddr(device, "vkResetQueryPoolEXT");
+    if (extensions[EXTENSION_MEMORY_FD])
+        gpu->get_memory_fd = (PFN_vkGetMemoryFdKHR)vkGetDeviceProcAddr(device, "vkGetMemoryFdKHR");
+    if (extensions[EXTENSION_DMA_BUF])
+        gpu->get_memory_fd_properties = (PFN_vkGetMemoryFdPropertiesKHR)vkGetDeviceProcAddr(
+            device, "vkGetMemoryFdPropertiesKHR");
     gpu->has_memory_budget = extensions[EXTENSION_MEMORY_BUDGET];
     return 0;
 }
@@ -260,6 +278,8 @@ int device_create(struct gpu *gpu, const struct physical *physical, struct error
     gpu->import_alignment = physical->host_memory.minImportedHostPointerAlignment;
     gpu->image_granularity = limits->bufferImageGranularity;
     gpu->filter_bits = limits->subTexelPrecisionBits;
+    memcpy(gpu->device_uuid, physical->ids.deviceUUID, VK_UUID_SIZE);
+    memcpy(gpu->driver_uuid, physical->ids.driverUUID, VK_UUID_SIZE);
     gpu->hides_parameters = is_old_lavapipe(physical);
 
     features_init(&offered, physical->has);

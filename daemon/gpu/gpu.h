@@ -150,6 +150,8 @@ struct gpu_stats {
     uint64_t pipeline_thread_hits;        /* the hits that took no lock */
     uint64_t pipeline_cache_loaded_bytes; /* read from the file at the start */
     uint64_t submissions, recordings;     /* calls to the queue; command buffers recorded */
+    /* What the GPU has read from host memory and written to it for jobs, copies and locks. */
+    uint64_t from_host_bytes, to_host_bytes;
 };
 void gpu_stats(struct gpu *gpu, struct gpu_stats *ret);
 

@@ -69,6 +69,7 @@ struct instance_port {
     /* Of the bound job. */
     struct gpu_buffer *buffer; /* referenced */
     void *data;                /* when staged */
+    uint64_t host_bytes;       /* of it that lie in host memory */
 };
 
 /* The commands for one placement of all tensors. It holds no buffer: once one is freed, its id
@@ -159,6 +160,8 @@ int instance_need_bounce(struct gpu_instance *instance, size_t index, struct err
 int instance_need_staging(struct gpu_instance *instance, size_t index, struct error *err);
 /* The last step of binding, once `placements` are set. */
 int instance_bind_placements(struct gpu_instance *instance, uint64_t seed, struct error *err);
+/* Notes that `bytes` of a port lay in host memory. */
+void instance_count_traffic(const struct gpu_instance *instance, size_t index, uint64_t bytes);
 /* Checks for faults and copies the staged outputs, once the GPU has run the job. */
 int instance_collect(struct gpu_instance *instance, struct error *err);
 /* Waits for what is on the GPU, and lets go of the job. */

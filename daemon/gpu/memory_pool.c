@@ -280,6 +280,26 @@ int memory_allocate(struct memory_pools *pools, enum gpu_memory kind, uint64_t b
     return 0;
 }
 
+int memory_reserve(struct memory_pools *pools, uint32_t type, uint64_t bytes, struct error *err) {
+    uint32_t heap = pools->properties.memoryTypes[type].heapIndex;
+
+    if (!has_room(pools, heap, bytes))
+        memory_pools_trim(pools);
+    if (!has_room(pools, heap, bytes))
+        return error_set(err, ERROR_NO_DEVICE_MEMORY,
+                         "%" PRIu64 " MiB needed: out of device memory", ceil_div(bytes, MIB));
+
+    LOCK_GUARD(&pools->lock);
+    pools->heap_bytes[heap] += bytes;
+    return 0;
+}
+
+void memory_unreserve(struct memory_pools *pools, uint32_t type, uint64_t bytes) {
+    LOCK_GUARD(&pools->lock);
+
+    pools->heap_bytes[pools->properties.memoryTypes[type].heapIndex] -= bytes;
+}
+
 static struct block *take_surplus_block(struct memory_pools *pools, uint64_t keep_bytes) {
     LOCK_GUARD(&pools->lock);
     struct block *block = pools->empty_blocks;

@@ -26,6 +26,10 @@ int memory_allocate(struct memory_pools *pools, enum gpu_memory kind, uint64_t b
 /* The GPU must have passed its last use. */
 void memory_release(struct memory_pools *pools, const struct allocation *allocation);
 
+/* Count memory that is taken from the driver outside the pools, so that the limit holds for it. */
+int memory_reserve(struct memory_pools *pools, uint32_t type, uint64_t bytes, struct error *err);
+void memory_unreserve(struct memory_pools *pools, uint32_t type, uint64_t bytes);
+
 /* The best of the allowed memory types for that kind of buffer, or -1. */
 int memory_type_for(const struct memory_pools *pools, enum gpu_memory kind, uint32_t allowed_types);
 

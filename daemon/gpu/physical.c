@@ -21,6 +21,11 @@ const char *const extension_names[EXTENSIONS] = {
     [EXTENSION_HOST_MEMORY] = "VK_EXT_external_memory_host",
     [EXTENSION_HOST_QUERY_RESET] = "VK_EXT_host_query_reset",
     [EXTENSION_MEMORY_BUDGET] = "VK_EXT_memory_budget",
+    [EXTENSION_MEMORY_FD] = "VK_KHR_external_memory_fd",
+    [EXTENSION_DMA_BUF] = "VK_EXT_external_memory_dma_buf",
+    [EXTENSION_MODIFIERS] = "VK_EXT_image_drm_format_modifier",
+    [EXTENSION_FORMAT_LIST] = "VK_KHR_image_format_list",
+    [EXTENSION_FOREIGN_QUEUE] = "VK_EXT_queue_family_foreign",
     [EXTENSION_NVIDIA_CORES] = "VK_NV_shader_sm_builtins",
     [EXTENSION_AMD_CORES] = "VK_AMD_shader_core_properties",
 };

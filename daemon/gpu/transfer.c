@@ -194,6 +194,8 @@ static int download(struct gpu_buffer *buffer, uint64_t offset, char *data, size
             return -1;
         memcpy(data + done, staging->data, region.size);
     }
+    if (buffer->use != GPU_USE_TUNING)
+        gpu->to_host_bytes += bytes;
     return 0;
 }
 
