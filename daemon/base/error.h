@@ -26,6 +26,7 @@ enum error_code {
     ERROR_CANCELLED = 15,
     ERROR_DEADLINE = 16,
     ERROR_PROTOCOL = 17,
+    ERROR_BUFFER_LOST = 18, /* unlike ERROR_DEVICE_LOST, trying again does not help */
 };
 
 struct error {

@@ -38,6 +38,8 @@ static void list_gpu(struct engine *engine, struct listing *listing) {
     list(listing, "allocated_bytes", stats.allocated_bytes);
     list(listing, "cached_bytes", stats.cached_bytes);
     list(listing, "imported_bytes", stats.imported_bytes);
+    list(listing, "from_host_bytes", stats.from_host_bytes);
+    list(listing, "to_host_bytes", stats.to_host_bytes);
     list(listing, "budget_bytes", stats.budget_bytes);
     list(listing, "budget_used_bytes", stats.budget_used_bytes);
 

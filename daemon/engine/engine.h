@@ -48,12 +48,33 @@ struct engine_config {
     uint32_t loop_turns;   /* of all the Loop and Scan nodes of one job */
 };
 
+enum {
+    FAILURES_REMEMBERED = 256
+};
+
+/* A connection's operations: see operation.h. */
+struct order {
+    struct operation *operations, *ready, *offloaded;
+    uint32_t workers;
+    bool advancing;
+
+    /* A request may name one that has failed while the reply was on its way. */
+    struct failure {
+        uint64_t id;
+        enum error_code code;
+    } failures[FAILURES_REMEMBERED];
+    uint64_t failure_count;
+    uint64_t forgotten_id; /* up to here, one that is not remembered may have failed too */
+};
+
 /* What the engine knows of a connection. It starts zeroed but for its user, and outlives its jobs
  * and buffers. */
 struct client {
     struct user *user;
     atomic_bool gone;
+    struct order order;
     uint64_t buffer_bytes;
+    uint32_t external_buffers;
     struct job *jobs; /* that are admitted */
     struct share shares[PRIORITIES];
     uint64_t worker_turn; /* when it last got a worker */

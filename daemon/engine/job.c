@@ -40,7 +40,8 @@ int job_new(const struct job_outline *outline, struct job **ret, struct error *e
     size_t outputs = outline->output_count ? outline->output_count : graph->output_count;
     size_t per_input = sizeof(struct handover) + sizeof(struct gpu_tensor) + sizeof(void *);
     size_t arrays = inputs * per_input + outputs * sizeof(struct job_output) +
-                    graph->output_count * sizeof(struct gpu_tensor);
+                    graph->output_count * sizeof(struct gpu_tensor) +
+                    (inputs + outputs) * sizeof(struct use);
     size_t data = outline->data_bytes + outline->input_count * DATA_ALIGNMENT;
     uint8_t *memory = malloc(sizeof(struct job) + arrays + data);
     if (!memory)
@@ -53,6 +54,7 @@ int job_new(const struct job_outline *outline, struct job **ret, struct error *e
     job->input_buffers = carve(&memory, inputs, sizeof(void *));
     job->outputs = carve(&memory, outputs, sizeof(struct job_output));
     job->output_tensors = carve(&memory, graph->output_count, sizeof(struct gpu_tensor));
+    job->operation.uses = carve(&memory, inputs + outputs, sizeof(struct use));
     job->spare_data = memory;
 
     job->engine = outline->handle->engine;

@@ -1,12 +1,11 @@
 /* One run of a model for a client. It is put together and freed on the event loop:
  *
- *     job_new -> job_add_input... -> job_add_output... -> job_seal -> job_admit -> job_submit ->
- * done
+ *     job_new -> job_add_input... -> job_add_output... -> job_seal -> job_admit -> job_enqueue
  */
 #pragma once
 
-#include "engine/buffer.h"
 #include "engine/load.h"
+#include "engine/operation.h"
 #include "engine/plan_key.h"
 #include "gpu/executable.h"
 
@@ -70,8 +69,8 @@ struct job_outline {
 };
 
 struct job {
-    /* The caller's. `done` is called on the event loop, and frees the job. */
-    void (*done)(struct job *job);
+    /* The caller's. `answer` is called on the event loop, and frees the job. */
+    void (*answer)(struct job *job);
     uint64_t id;
     size_t request_bytes;
     struct job_schedule schedule;
@@ -100,6 +99,9 @@ struct job {
     uint64_t queue_ns, gpu_ns; /* in a batch, its share of the GPU time */
     uint32_t batch_size;       /* 0 if it never started */
 
+    struct operation operation;
+    void (*done)(struct job *job); /* what the queue calls at the end */
+
     /* The queue's. */
     struct cached_plan *plan;
     struct slot *slot;
@@ -124,7 +126,9 @@ int job_add_input(struct job *job, const struct input_spec *spec, struct error *
 int job_add_output(struct job *job, const struct output_spec *spec, struct error *err);
 int job_seal(struct job *job, struct error *err);
 
-/* Takes the job. It starts, at the earliest, in the next engine_step(). */
+/* Takes the job, and submits it once the operations that it must follow have ended. */
+void job_enqueue(struct job *job, const uint64_t *after, size_t after_count);
+/* Gives it to the queue. It starts, at the earliest, in the next engine_step(). */
 void job_submit(struct job *job);
 
 static inline struct share *job_share(const struct job *job) {

@@ -63,7 +63,10 @@ void *call_answer(struct call *call, Vkip__Reply__BodyCase body);
 #define SET_FIELD(message, field, value) ((message)->has_##field = true, (message)->field = (value))
 
 /* model_calls.c */
-extern const struct call_kind load_call, check_call, register_buffer_call;
+extern const struct call_kind load_call, check_call;
+/* buffer_calls.c */
+extern const struct call_kind register_buffer_call, export_buffer_call, import_buffer_call,
+    import_surface_call;
 /* plan_calls.c */
 extern const struct call_kind prepare_call, plan_call, tune_call, profile_call;
 /* daemon_calls.c */

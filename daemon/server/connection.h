@@ -55,6 +55,10 @@ static inline bool connection_is_open(const struct connection *connection) {
     return connection->fd >= 0;
 }
 
+static inline uint64_t connection_next_handle(struct connection *connection) {
+    return connection->handles.inherited + ++connection->service->last_handle;
+}
+
 /* Around a request that is answered later. They keep the connection in memory. */
 void connection_begin_request(struct connection *connection, size_t bytes);
 void connection_end_request(struct connection *connection, size_t bytes);

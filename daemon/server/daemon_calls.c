@@ -22,6 +22,8 @@ static int list_features(struct call *call, Vkip__Device *message) {
         {"f64", caps_have(caps, FEATURE_F64)},
         {"f16_arithmetic", caps_have(caps, FEATURE_F16_ARITHMETIC)},
         {"matrix_f16", caps_have(caps, FEATURE_MATRIX_F16)},
+        {"external_memory", gpu_shares_memory(gpu)},
+        {"dma_buf", gpu_imports_surfaces(gpu)},
         {"host_import", gpu_imports_host_memory(gpu)},
     };
 

@@ -81,8 +81,12 @@ void *handles_find(const struct handles *handles, uint64_t number, enum handle_k
 
     if (handle && handle->kind == kind)
         return handle->object;
-    error_format(err, ERROR_NOT_FOUND, "this connection has no %s with the handle %" PRIu64,
-                 kind_names[kind], number);
+    if (!handle && number > 0 && number <= handles->inherited && kind == HANDLE_BUFFER)
+        error_format(err, ERROR_BUFFER_LOST,
+                     "the buffer was lost with an earlier connection; free it and make another");
+    else
+        error_format(err, ERROR_NOT_FOUND, "this connection has no %s with the handle %" PRIu64,
+                     kind_names[kind], number);
     return NULL;
 }
 
@@ -93,6 +97,23 @@ void *handles_take(struct handles *handles, uint64_t number, enum handle_kind ki
     if (object)
         remove_handle(handles, look_up(handles, number));
     return object;
+}
+
+int handles_renumber(struct handles *handles, uint64_t number, uint64_t former, struct error *err) {
+    struct handle *handle = look_up(handles, number);
+
+    if (!handle || handle->kind == HANDLE_LOAD)
+        return error_set(err, ERROR_NOT_FOUND, "this connection has no handle %" PRIu64, number);
+    if (former == 0 || former > handles->inherited || look_up(handles, former))
+        return error_set(err, ERROR_INVALID_ARGUMENT,
+                         "%" PRIu64 " is not a free handle of an earlier connection", former);
+
+    enum handle_kind kind = handle->kind;
+    void *object = handle->object;
+    remove_handle(handles, handle);
+    if (kind == HANDLE_BUFFER)
+        ((struct buffer *)object)->handle = former;
+    return handles_add(handles, former, kind, object, err);
 }
 
 int handles_release(struct handles *handles, uint64_t number, struct error *err) {

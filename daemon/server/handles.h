@@ -14,6 +14,7 @@ enum handle_kind {
 struct handles {
     struct handle *table;
     uint32_t limit, loads;
+    uint64_t inherited; /* the numbers up to this one are from the client's earlier connections */
 };
 
 /* Takes the object, even on failure. */
@@ -24,6 +25,9 @@ void *handles_find(const struct handles *handles, uint64_t number, enum handle_k
                    struct error *err);
 void *handles_take(struct handles *handles, uint64_t number, enum handle_kind kind,
                    struct error *err);
+
+/* Gives a model or a buffer the number that it had on an earlier connection. */
+int handles_renumber(struct handles *handles, uint64_t number, uint64_t former, struct error *err);
 
 int handles_release(struct handles *handles, uint64_t number, struct error *err);
 void handles_release_all(struct handles *handles);

@@ -116,7 +116,7 @@ static int work_load(struct call *call, struct error *err) {
 static int end_load(struct call *call, struct error *err) {
     const Vkip__Load *load = call->request->load;
     struct connection *connection = call->connection;
-    uint64_t number = load->has_model ? load->model : ++connection->service->last_handle;
+    uint64_t number = load->has_model ? load->model : connection_next_handle(connection);
 
     call->reply.load->model = number;
     if (call->model)
@@ -165,31 +165,3 @@ static int work_check(struct call *call, struct error *err) {
 }
 
 const struct call_kind check_call = {begin_check, work_check};
-
-static int begin_register(struct call *call, struct error *err) {
-    const Vkip__RegisterBuffer *request = call->request->register_buffer;
-
-    if (request->kind != VKIP__BUFFER_KIND__HOST)
-        return error_set(err, ERROR_UNSUPPORTED, "there is no kind of buffer %u", request->kind);
-    if (call_expect_fds(call, 1, err) < 0)
-        return -1;
-    return buffer_new(call->engine, &call->connection->client, request->bytes, &call->buffer, err);
-}
-
-static int work_register(struct call *call, struct error *err) {
-    if (!call_answer(call, VKIP__REPLY__BODY_REGISTER_BUFFER))
-        return error_no_memory(err);
-    return buffer_map(call->buffer, call->fds[0], err);
-}
-
-static int end_register(struct call *call, struct error *err) {
-    struct connection *connection = call->connection;
-    uint64_t number = ++connection->service->last_handle;
-
-    call->reply.register_buffer->handle = number;
-    call->buffer->handle = number;
-    return handles_add(&connection->handles, number, HANDLE_BUFFER, TAKE(call->buffer), err);
-}
-
-const struct call_kind register_buffer_call = {begin_register, work_register, end_register,
-                                               .takes_fds = true};

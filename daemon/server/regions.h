@@ -2,10 +2,13 @@
  * only. */
 #pragma once
 
-#include "base/image.h"
-#include "engine/buffer.h"
+#include "engine/transfer.h"
 #include "server/connection.h"
 
-/* A checked image, and its buffer, which is not referenced. */
+/* These check what they find, and reference nothing. A lost buffer is an error. */
+int find_buffer(struct connection *connection, uint64_t handle, struct buffer **ret,
+                struct error *err);
+int find_region(struct connection *connection, const Vkip__Region *message, struct region *ret,
+                struct error *err);
 int find_image(struct connection *connection, const Vkip__Image *message, struct image *ret,
                struct buffer **ret_buffer, struct error *err);

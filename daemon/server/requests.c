@@ -5,6 +5,7 @@
 #include "engine/admission.h"
 #include "server/call.h"
 #include "server/run.h"
+#include "server/transfers.h"
 
 enum {
     SCRATCH_BYTES = 8 << 10, /* enough that an ordinary job is unpacked with no malloc() */
@@ -12,10 +13,15 @@ enum {
     UNPACK_STACK_MAX = 64 << 10,
 };
 
+#define INHERITED_HANDLE_MAX (UINT64_C(1) << 62)
+
 static const struct call_kind *const call_kinds[] = {
     [VKIP__REQUEST__BODY_LOAD] = &load_call,
     [VKIP__REQUEST__BODY_CHECK] = &check_call,
     [VKIP__REQUEST__BODY_REGISTER_BUFFER] = &register_buffer_call,
+    [VKIP__REQUEST__BODY_EXPORT_BUFFER] = &export_buffer_call,
+    [VKIP__REQUEST__BODY_IMPORT_BUFFER] = &import_buffer_call,
+    [VKIP__REQUEST__BODY_IMPORT_SURFACE] = &import_surface_call,
     [VKIP__REQUEST__BODY_PREPARE] = &prepare_call,
     [VKIP__REQUEST__BODY_PLAN] = &plan_call,
     [VKIP__REQUEST__BODY_TUNE] = &tune_call,
@@ -50,6 +56,12 @@ static int hello(struct connection *connection, const Vkip__Request *request, st
         return error_set(err, ERROR_UNSUPPORTED,
                          "there is no version 0 of the protocol; this daemon speaks version %d",
                          PROTOCOL_VERSION);
+    if (request->hello->last_handle > INHERITED_HANDLE_MAX)
+        return error_set(err, ERROR_INVALID_ARGUMENT, "last_handle is too large");
+    if (!connection->greeted) {
+        connection->handles.inherited = request->hello->last_handle;
+        connection->client.order.forgotten_id = request->hello->last_request;
+    }
     connection->greeted = true;
     answer.version = MIN(request->hello->version, PROTOCOL_VERSION);
     answer.software = SOFTWARE;
@@ -78,7 +90,17 @@ static int release(struct connection *connection, const Vkip__Request *request, 
 }
 
 static int cancel(struct connection *connection, const Vkip__Request *request) {
-    job_cancel(&connection->client, request->cancel->request);
+    if (!operations_cancel(&connection->client, request->cancel->request))
+        job_cancel(&connection->client, request->cancel->request);
+    return reply_done(connection, request);
+}
+
+static int renumber(struct connection *connection, const Vkip__Request *request,
+                    struct error *err) {
+    const Vkip__Renumber *change = request->renumber;
+
+    if (handles_renumber(&connection->handles, change->handle, change->former, err) < 0)
+        return -1;
     return reply_done(connection, request);
 }
 
@@ -120,6 +142,10 @@ static int route(struct connection *connection, struct arrival *arrival, struct 
         return start_call(connection, kind, arrival, err);
     if (body == VKIP__REQUEST__BODY_RUN)
         return run_start(connection, request, arrival->bytes, err);
+    if (is_transfer(request))
+        return transfer_start(connection, request, arrival->bytes, err);
+    if (body == VKIP__REQUEST__BODY_RENUMBER)
+        return renumber(connection, request, err);
     if (body == VKIP__REQUEST__BODY_RELEASE)
         return release(connection, request, err);
     if (body == VKIP__REQUEST__BODY_CANCEL)
@@ -143,8 +169,10 @@ static int accept_request(struct connection *connection, struct arrival *arrival
                          request->fd_count, connection->reader.fd_count);
     arrival->fd_count = request->fd_count;
 
-    if (route(connection, arrival, &refusal) < 0)
+    if (route(connection, arrival, &refusal) < 0) {
+        operations_note_failure(&connection->client, request->id, refusal.code);
         connection_reply_error(connection, request->id, &refusal);
+    }
     while (arrival->fd_count > 0)
         close(arrival->fds[--arrival->fd_count]);
     return 0;

@@ -5,16 +5,11 @@
 #include "base/clock.h"
 #include "engine/admission.h"
 #include "server/pictures.h"
+#include "server/regions.h"
 
 enum {
     LOCAL_OUTPUTS = 8 /* that a reply holds with no malloc() */
 };
-
-static int find_buffer(struct connection *connection, bool is_named, uint64_t number,
-                       struct buffer **ret, struct error *err) {
-    *ret = is_named ? handles_find(&connection->handles, number, HANDLE_BUFFER, err) : NULL;
-    return is_named && !*ret ? -1 : 0;
-}
 
 static int add_input(struct connection *connection, struct job *job, const Vkip__Tensor *tensor,
                      struct error *err) {
@@ -34,7 +29,7 @@ static int add_input(struct connection *connection, struct job *job, const Vkip_
         return error_set(err, ERROR_INVALID_ARGUMENT, "an input has both a buffer and data");
     if (tensor->picture && (tensor->has_buffer || tensor->has_data))
         return error_set(err, ERROR_INVALID_ARGUMENT, "an input has both a picture and elements");
-    if (find_buffer(connection, tensor->has_buffer, tensor->buffer, &spec.buffer, err) < 0 ||
+    if ((tensor->has_buffer && find_buffer(connection, tensor->buffer, &spec.buffer, err) < 0) ||
         (tensor->picture &&
          read_picture(connection, tensor->picture, true, &picture, &spec.buffer, err) < 0))
         return -1;
@@ -54,7 +49,7 @@ static int add_output(struct connection *connection, struct job *job, const Vkip
 
     if (output->picture && output->has_buffer)
         return error_set(err, ERROR_INVALID_ARGUMENT, "an output has both a picture and a buffer");
-    if (find_buffer(connection, output->has_buffer, output->buffer, &spec.buffer, err) < 0 ||
+    if ((output->has_buffer && find_buffer(connection, output->buffer, &spec.buffer, err) < 0) ||
         (output->picture &&
          read_picture(connection, output->picture, false, &picture, &spec.buffer, err) < 0))
         return -1;
@@ -190,10 +185,10 @@ int run_start(struct connection *connection, const Vkip__Request *request, size_
 
     if (make_job(connection, request->run, false, &job, err) < 0 || job_admit(job, err) < 0)
         return -1;
-    job->done = on_done;
+    job->answer = on_done;
     job->id = request->id;
     job->request_bytes = bytes;
     connection_begin_request(connection, bytes);
-    job_submit(TAKE(job));
+    job_enqueue(TAKE(job), request->run->after, request->run->n_after);
     return 0;
 }
