@@ -60,6 +60,7 @@ typedef enum vki_status {
     VKI_ERROR_CANCELLED = 15,
     VKI_ERROR_DEADLINE = 16,
     VKI_ERROR_PROTOCOL = 17,
+    VKI_ERROR_BUFFER_LOST = 18, /* with the GPU or the daemon; free it and make another */
 
     /* These come from the library, never from the daemon. */
     VKI_ERROR_NO_DAEMON = 1000,
@@ -111,6 +112,10 @@ typedef struct vki_client_options {
     /* Nonzero: vki_job_run() always sleeps. By default, with 4 or more processors, it polls for up
      * to 0.4 ms around the time at which the result is due. */
     uint32_t no_spin;
+    /* Nonzero: once the connection is lost, only vki_client_reconnect() makes another. */
+    uint32_t no_reconnect;
+    /* How long a reconnection keeps trying while no daemon answers. Default: it tries once. */
+    uint32_t reconnect_wait_ms;
 } vki_client_options;
 
 /* Blocks. Fails with VKI_ERROR_NO_DAEMON when nothing listens. */
@@ -122,11 +127,19 @@ void vki_client_free(vki_client *client);
 /* The path that the client is connected to. */
 const char *vki_client_socket(const vki_client *client);
 
+/* When the daemon stops, what is in flight fails with VKI_ERROR_DISCONNECTED and is not sent again.
+ * The next call that needs the daemon blocks while it connects to the same socket and loads the
+ * client's models again, or fails with that code. Models, jobs and host buffers stay valid. Work on
+ * a shared or device buffer fails with VKI_ERROR_BUFFER_LOST.
+ *
+ * This does the same at a time of the caller's choosing, and nothing while the connection holds. */
+vki_status vki_client_reconnect(vki_client *client, vki_error *error);
+
 /* For event loops: a descriptor that is readable when vki_client_dispatch() has work. It belongs
  * to the client and stays the same for the client's life. Only poll it. */
 vki_status vki_client_fd(vki_client *client, int *ret, vki_error *error);
 /* Reads what has arrived and calls the callbacks of finished events. Never blocks. When the
- * connection is lost, it calls them all and then fails. */
+ * connection is lost, it calls them all and then fails, until the client has reconnected. */
 vki_status vki_client_dispatch(vki_client *client, vki_error *error);
 
 /* Models */
@@ -411,7 +424,8 @@ vki_status vki_job_submit(vki_job *job, vki_event **ret, vki_error *error);
 vki_status vki_job_cancel(vki_job *job, vki_error *error);
 
 /* The results of the last run, valid until the job is changed, started or freed. NULL where there
- * is none. The tensor's buffer is NULL if the job found the memory. */
+ * is none. The tensor's buffer is NULL if the job found the memory, and the data is NULL if it is
+ * in a shared or device buffer. */
 const vki_tensor *vki_job_output(const vki_job *job, size_t index);
 const void *vki_job_output_data(const vki_job *job, size_t index);
 uint64_t vki_job_gpu_ns(const vki_job *job);

@@ -37,11 +37,21 @@ struct request {
     vki_error error;
 };
 
+struct tenant;
+typedef vki_status tenant_restore(struct tenant *tenant, vki_error *error);
+
+/* Embedded in a model or a host buffer, which is made again after a reconnection. */
+struct tenant {
+    tenant_restore *restore; /* called without the lock; NULL until it is added */
+    TAILQ_ENTRY(tenant) link;
+};
+
 struct vki_client {
     atomic_uint references; /* the caller's, and one for each model, buffer and event */
     int socket;
     pid_t owner;
     bool may_spin;
+    vki_client_options options; /* without the socket */
     struct sockaddr_un address;
 
     pthread_mutex_t lock; /* guards all below, and the state of requests */
@@ -52,6 +62,13 @@ struct vki_client {
     uint64_t last_id;
     TAILQ_HEAD(, request) in_flight;
     vki_error lost; /* why the connection ended; its code is VKI_OK until then */
+    bool was_greeted, freed;
+    vki_buffer *spare; /* for the next vki_read() or vki_write() */
+
+    bool reconnecting; /* only `reconnector` may send, and `tenants` does not change */
+    pthread_t reconnector;
+    uint64_t inherited_handle; /* those up to here are from earlier connections */
+    TAILQ_HEAD(, tenant) tenants;
 
     int poll_fd, wake_fd;         /* -1 until an event loop asks */
     TAILQ_HEAD(, vki_event) ripe; /* ended, with a callback to call */
@@ -72,7 +89,8 @@ vki_client *vki_client_ref(vki_client *client);
 void vki_client_unref(vki_client *client);
 
 /* Lock held. Sends the message, with copies of the descriptors. After VKI_OK the request is sure
- * to end; with none, the reply is dropped. Blocks only while the socket is full. */
+ * to end; with none, the reply is dropped. Blocks while the socket is full, and with a request
+ * while it reconnects. */
 vki_status vki_request_send(vki_client *client, struct request *request, Vkip__Request *message,
                             const int *fds, size_t fd_count, vki_error *error);
 /* Lock held. Returns when the request is done or has progressed, or at the deadline. */
@@ -84,6 +102,24 @@ void vki_connection_poll(vki_client *client);
 /* Lock held. Ends the connection and all its requests. */
 void vki_connection_lose(vki_client *client, vki_status code, const char *reason);
 
+/* Lock held. Keeps a connection that has ended from waking an event loop. */
+void vki_connection_unwatch(vki_client *client);
+
+/* A socket that is connected to the client's address; and the first request on it. These block. */
+vki_status vki_dial(const vki_client *client, int *ret, vki_error *error);
+vki_status vki_greet(vki_client *client, vki_error *error);
+
+/* Lock held, and dropped while it waits. Fails unless there is a connection, or it has made one. */
+vki_status vki_connection_ensure(vki_client *client, bool reconnects, vki_error *error);
+/* Lock held. Whether this thread could reconnect now. */
+bool vki_connection_may_return(const vki_client *client);
+/* Whether a failure may be gone at the next attempt. */
+bool vki_may_pass(vki_status status);
+/* These take the lock. Removing a tenant that was never added does nothing. */
+vki_status vki_tenant_add(vki_client *client, struct tenant *tenant, uint64_t handle,
+                          tenant_restore *restore, vki_error *error);
+void vki_tenant_remove(vki_client *client, struct tenant *tenant);
+
 /* A request whose reply becomes a report. */
 struct call {
     Vkip__Request message;
@@ -92,6 +128,8 @@ struct call {
     uint32_t timeout_ms; /* 0: none. Passing it ends the connection. */
     int *ret_fd;         /* for a reply that brings a descriptor; the caller closes it */
     void (*progress)(uint64_t done, uint64_t total, const char *text, void *context);
+    /* Optional, for what a report cannot hold. Called with the lock held. */
+    vki_status (*read)(const Vkip__Reply *reply, void *context, vki_error *error);
     void *context;
 };
 
@@ -104,9 +142,11 @@ struct call {
 
 #define EMPTY_CALL(kind, field) CALL(kind, field, &(Vkip__Empty)VKIP__EMPTY__INIT)
 
-/* These take the lock. The first blocks. */
+/* These take the lock, and all but a release block. `ret` may be NULL. */
 vki_status vki_call(vki_client *client, struct call *call, vki_report **ret, vki_error *error);
 void vki_call_release(vki_client *client, uint64_t handle);
+vki_status vki_call_renumber(vki_client *client, uint64_t handle, uint64_t former,
+                             vki_error *error);
 
 /* NULL when out of memory. */
 vki_report *vki_report_from_message(const ProtobufCMessage *message);

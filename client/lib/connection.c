@@ -183,19 +183,23 @@ vki_status vki_request_outcome(const struct request *request, vki_error *error) 
     return request->status;
 }
 
+static void lose_while_sending(vki_client *client, int result) {
+    /* The daemon may have said why it hung up. */
+    vki_connection_poll(client);
+    vki_connection_lose(client, VKI_ERROR_DISCONNECTED, strerror(-result));
+}
+
 /* The daemon stops reading from a client that does not read, so a full socket is also drained. */
 static void flush(vki_client *client) {
     while (client->lost.code == VKI_OK) {
         int result = frame_writer_flush(&client->writer, client->socket, MSG_DONTWAIT);
         if (result == 0)
             return;
-
-        /* After an error too: the daemon may have said why it hung up. */
-        vki_connection_poll(client);
         if (result != -EAGAIN) {
-            vki_connection_lose(client, VKI_ERROR_DISCONNECTED, strerror(-result));
+            lose_while_sending(client, result);
             return;
         }
+        vki_connection_poll(client);
         struct pollfd ready = {client->socket, client->reading ? POLLOUT : POLLOUT | POLLIN};
         pthread_mutex_unlock(&client->lock);
         poll(&ready, 1, FULL_SOCKET_RECHECK_MS);
@@ -234,17 +238,27 @@ static vki_status enqueue(vki_client *client, const Vkip__Request *message, cons
 
 vki_status vki_request_send(vki_client *client, struct request *request, Vkip__Request *message,
                             const int *fds, size_t fd_count, vki_error *error) {
-    if (client->lost.code != VKI_OK)
-        return fail(error, VKI_ERROR_DISCONNECTED, "%s", client->lost.text);
+    bool reconnects = request && !client->options.no_reconnect;
+    int result;
 
-    message->id = ++client->last_id;
     message->has_fd_count = fd_count > 0;
     message->fd_count = (uint32_t)fd_count;
-    TRY(enqueue(client, message, fds, fd_count, error));
+    /* An idle client learns here that the daemon has gone. What never left is safe to repeat. */
+    for (bool is_first = true;; is_first = false) {
+        TRY(vki_connection_ensure(client, reconnects, error));
+        message->id = ++client->last_id;
+        TRY(enqueue(client, message, fds, fd_count, error));
+        result = frame_writer_flush(&client->writer, client->socket, MSG_DONTWAIT);
+        if (result == 0 || result == -EAGAIN || !is_first || !reconnects ||
+            !vki_connection_may_return(client))
+            break;
+        lose_while_sending(client, result);
+    }
     if (request) {
         request->id = message->id;
         TAILQ_INSERT_TAIL(&client->in_flight, request, link);
     }
-    flush(client);
+    if (result != 0)
+        flush(client);
     return VKI_OK;
 }

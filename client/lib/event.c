@@ -62,10 +62,46 @@ void vki_event_free(vki_event *event) {
     pthread_mutex_lock(&client->lock);
     make_unripe(event);
     event->abandoned = true;
+    vki_buffer *unused = event->staging;
+    if (unused && event->request.done && event->request.status == VKI_OK)
+        unused = vki_swap_spare(client, unused);
     if (event->request.done)
         vki_event_ended(event);
     pthread_mutex_unlock(&client->lock);
+    vki_buffer_free(unused);
     vki_client_unref(client);
+}
+
+vki_status vki_after_set(struct after *after, vki_client *client, vki_event *const *events,
+                         size_t count, vki_error *error) {
+    if (count > LIMIT_AFTER)
+        return fail(error, VKI_ERROR_LIMIT, "work may wait for at most %d events", LIMIT_AFTER);
+    for (size_t i = 0; i < count; i++)
+        if (!events[i] || events[i]->client != client)
+            return fail_argument(error, "event %zu is NULL or belongs to another client", i);
+    after->count = 0;
+    after->failure = VKI_OK;
+
+    LOCK_CLIENT(client);
+    for (size_t i = 0; i < count; i++) {
+        const struct request *request = &events[i]->request;
+        if (!request->done)
+            after->ids[after->count++] = request->id;
+        else if (request->status != VKI_OK)
+            after->failure = request->status;
+    }
+    return VKI_OK;
+}
+
+vki_status vki_after_check(const struct after *after, vki_error *error) {
+    if (after->failure != VKI_OK)
+        return fail(error, after->failure, "the work that this waits for has failed");
+    return VKI_OK;
+}
+
+void vki_connection_unwatch(vki_client *client) {
+    if (client->poll_fd >= 0)
+        epoll_ctl(client->poll_fd, EPOLL_CTL_DEL, client->socket, NULL);
 }
 
 static bool watch(int poll_fd, int fd) {
@@ -108,7 +144,8 @@ vki_status vki_client_dispatch(vki_client *client, vki_error *error) {
         callback(event, context);
         pthread_mutex_lock(&client->lock);
     }
-    if (client->lost.code != VKI_OK)
-        return fail(error, VKI_ERROR_DISCONNECTED, "%s", client->lost.text);
-    return VKI_OK;
+    if (client->lost.code == VKI_OK)
+        return VKI_OK;
+    vki_connection_unwatch(client);
+    return fail(error, VKI_ERROR_DISCONNECTED, "%s", client->lost.text);
 }

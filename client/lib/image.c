@@ -26,14 +26,6 @@ static vki_status check_format(const vki_image_layout *layout, vki_error *error)
     return VKI_OK;
 }
 
-/* An image with every default of its layout filled in, and no buffer yet. */
-struct outline {
-    vki_image_layout layout;
-    uint64_t packed_bytes;
-    uint64_t used_bytes;   /* of the buffer, up to the last pixel */
-    uint64_t padded_bytes; /* and up to the end of the last pitch */
-};
-
 static vki_status add_plane(struct outline *outline, uint64_t offset, uint64_t pitch,
                             vki_error *error) {
     vki_image_layout *layout = &outline->layout;
@@ -63,7 +55,7 @@ static vki_status add_plane(struct outline *outline, uint64_t offset, uint64_t p
     return VKI_OK;
 }
 
-static vki_status lay_out(const vki_image_layout *given, struct outline *ret, vki_error *error) {
+vki_status vki_image_lay_out(const vki_image_layout *given, struct outline *ret, vki_error *error) {
     TRY(check_format(given, error));
     *ret = (struct outline){.layout = {given->format, given->width, given->height}};
     for (size_t i = 0; i < VKI_PLANES_MAX && formats[given->format].pixel_bytes[i] > 0; i++)
@@ -75,7 +67,7 @@ vki_status vki_image_wrap(vki_buffer *buffer, const vki_image_layout *layout, vk
                           vki_error *error) {
     struct outline outline;
 
-    TRY(lay_out(layout, &outline, error));
+    TRY(vki_image_lay_out(layout, &outline, error));
     if (outline.used_bytes > buffer->size)
         return fail_argument(error, "the image ends at byte %" PRIu64 " of a buffer of %" PRIu64,
                              outline.used_bytes, buffer->size);
@@ -97,7 +89,7 @@ vki_status vki_image_new(vki_client *client, const vki_image_layout *layout,
     struct outline outline;
     vki_buffer *buffer = NULL;
 
-    TRY(lay_out(layout, &outline, error));
+    TRY(vki_image_lay_out(layout, &outline, error));
     TRY(vki_buffer_new(client, outline.padded_bytes, options, &buffer, error));
 
     vki_status status = vki_image_wrap(buffer, layout, ret, error);
@@ -120,6 +112,23 @@ const vki_image_layout *vki_image_layout_of(const vki_image *image) {
 
 vki_buffer *vki_image_buffer(const vki_image *image) {
     return image->buffer;
+}
+
+vki_status vki_image_lock(vki_image *image, vki_access access, void *ret[VKI_PLANES_MAX],
+                          vki_error *error) {
+    const vki_image_layout *layout = &image->layout;
+    void *data = NULL;
+
+    if (access == VKI_WRITE && !image->owns_buffer)
+        access = VKI_READ_WRITE;
+    TRY(vki_buffer_lock(image->buffer, access, &data, error));
+    for (uint32_t i = 0; i < VKI_PLANES_MAX; i++)
+        ret[i] = i < layout->plane_count ? (uint8_t *)data + layout->planes[i].offset : NULL;
+    return VKI_OK;
+}
+
+vki_status vki_image_unlock(vki_image *image, vki_error *error) {
+    return vki_buffer_unlock(image->buffer, error);
 }
 
 void vki_image_describe(const vki_image *image, struct wire_image *wire) {

@@ -216,6 +216,11 @@ vki_status vki_job_set_output(vki_job *job, size_t index, vki_buffer *buffer, ui
     return VKI_OK;
 }
 
+vki_status vki_job_after(vki_job *job, vki_event *const *events, size_t count, vki_error *error) {
+    TRY(vki_job_check_idle(job, error));
+    return vki_after_set(&job->after, job->model->client, events, count, error);
+}
+
 vki_status vki_job_want_output(vki_job *job, size_t index, bool wanted, vki_error *error) {
     TRY(check_port(job, &job->model->outputs, index, error));
     job->outputs[index].unwanted = !wanted;

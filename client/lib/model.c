@@ -138,75 +138,85 @@ static vki_status read_ports(const vki_report *list, struct ports *ports, vki_er
     return VKI_OK;
 }
 
-static vki_status load_into(vki_model *model, struct call *first, const char *data_directory,
-                            vki_error *error) {
-    TRY(call_for_model(model, first, error));
+static vki_status send_source(vki_model *model, const struct model_source *source,
+                              vki_error *error) {
+    const vki_model_options *options = &source->options;
+    Vkip__Cut cut = VKIP__CUT__INIT;
+    Vkip__Load load = VKIP__LOAD__INIT;
+    struct call call = CALL(LOAD, load, &load);
+
+    cut.has_precision = load.has_precision = true;
+    cut.precision = load.precision = (Vkip__Precision)options->precision;
+    if (source->whole) {
+        cut.model = source->whole->handle;
+        cut.nodes = source->nodes;
+        return call_for_model(model, &CALL(CUT, cut, &cut), error);
+    }
+    load.label = (char *)options->label;
+    load.name = (char *)source->name;
+    load.has_pinned = load.pinned = (options->flags & VKI_MODEL_PINNED) != 0;
+    load.has_warm = load.warm = (options->flags & VKI_MODEL_WARM) != 0;
+    call.fds = &source->fd;
+    call.fd_count = source->name ? 0 : 1;
+    return call_for_model(model, &call, error);
+}
+
+static vki_status load_into(vki_model *model, const struct model_source *source, vki_error *error) {
+    TRY(send_source(model, source, error));
     while (!vki_model_info(model))
-        TRY(send_external_data(model, data_directory, error));
+        TRY(send_external_data(model, source->options.data_directory, error));
     TRY(read_ports(vki_report_get(vki_model_info(model), "inputs"), &model->inputs, error));
     return read_ports(vki_report_get(vki_model_info(model), "outputs"), &model->outputs, error);
 }
 
-static vki_status model_new(vki_client *client, struct call *first, const char *data_directory,
-                            vki_model **ret, vki_error *error) {
-    vki_model *model = calloc(1, sizeof *model);
+vki_status vki_model_new(vki_client *client, const struct model_source *source, vki_model **ret,
+                         vki_error *error) {
+    CLEANUP(free_model) vki_model *model = calloc(1, sizeof *model);
 
     if (!model)
         return fail_no_memory(error);
     atomic_init(&model->references, 1);
     model->client = vki_client_ref(client);
-
-    vki_status status = load_into(model, first, data_directory, error);
-    if (status == VKI_OK)
-        *ret = model;
-    else
-        vki_model_free(model);
-    return status;
+    model->source.fd = -1;
+    TRY(load_into(model, source, error));
+    *ret = model;
+    model = NULL;
+    return VKI_OK;
 }
 
-/* From the stored model `name`, or without one from `fd`. */
-static vki_status load_model(vki_client *client, const char *name, int fd,
+static vki_status load_model(vki_client *client, struct model_source source,
                              const vki_model_options *options, vki_model **ret, vki_error *error) {
-    vki_model_options known = {0};
-    Vkip__Load load = VKIP__LOAD__INIT;
-    struct call call = CALL(LOAD, load, &load);
+    CLEANUP(free_model) vki_model *model = NULL;
 
-    TRY(vki_options_read(&known, sizeof known, options, error));
-    if ((unsigned)known.precision > VKI_PRECISION_FP16 ||
-        (known.flags & ~(uint32_t)(VKI_MODEL_PINNED | VKI_MODEL_WARM)))
+    TRY(vki_options_read(&source.options, sizeof source.options, options, error));
+    if ((unsigned)source.options.precision > VKI_PRECISION_FP16 ||
+        (source.options.flags & ~(uint32_t)(VKI_MODEL_PINNED | VKI_MODEL_WARM)))
         return fail(error, VKI_ERROR_UNSUPPORTED, "a precision or option is unknown to libvkinfer");
-    load.has_precision = true;
-    load.precision = (Vkip__Precision)known.precision;
-    load.label = (char *)known.label;
-    load.name = (char *)name;
-    load.has_pinned = load.pinned = (known.flags & VKI_MODEL_PINNED) != 0;
-    load.has_warm = load.warm = (known.flags & VKI_MODEL_WARM) != 0;
-    call.fds = &fd;
-    call.fd_count = name ? 0 : 1;
-    return model_new(client, &call, known.data_directory, ret, error);
+    TRY(vki_model_new(client, &source, &model, error));
+    TRY(vki_model_keep_source(model, &source, error));
+    *ret = model;
+    model = NULL;
+    return VKI_OK;
 }
 
 vki_status vki_model_load_fd(vki_client *client, int fd, const vki_model_options *options,
                              vki_model **ret, vki_error *error) {
-    return load_model(client, NULL, fd, options, ret, error);
+    return load_model(client, (struct model_source){fd}, options, ret, error);
 }
 
 vki_status vki_model_open(vki_client *client, const char *name, const vki_model_options *options,
                           vki_model **ret, vki_error *error) {
     if (!name)
         return fail_argument(error, "no name is given");
-    return load_model(client, name, -1, options, ret, error);
+    return load_model(client, (struct model_source){-1, name}, options, ret, error);
 }
 
 vki_status vki_model_cut(vki_model *model, uint64_t nodes, vki_precision precision, vki_model **ret,
                          vki_error *error) {
-    Vkip__Cut cut = VKIP__CUT__INIT;
+    struct model_source source = {-1, .whole = model, .nodes = nodes,
+                                  .options.precision = precision};
 
-    cut.model = model->handle;
-    cut.nodes = nodes;
-    cut.has_precision = true;
-    cut.precision = (Vkip__Precision)precision;
-    return model_new(model->client, &CALL(CUT, cut, &cut), NULL, ret, error);
+    return load_model(model->client, source, NULL, ret, error);
 }
 
 vki_status vki_model_load(vki_client *client, const char *path, const vki_model_options *options,
@@ -251,6 +261,7 @@ static void ports_clear(struct ports *ports) {
 void vki_model_free(vki_model *model) {
     if (!model || !drop_reference(&model->references))
         return;
+    vki_model_drop_source(model);
     vki_call_release(model->client, model->handle);
     vki_client_unref(model->client);
     ports_clear(&model->inputs);

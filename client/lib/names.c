@@ -34,6 +34,7 @@ static const struct {
     {VKI_ERROR_CANCELLED, "cancelled"},
     {VKI_ERROR_DEADLINE, "deadline"},
     {VKI_ERROR_PROTOCOL, "protocol"},
+    {VKI_ERROR_BUFFER_LOST, "buffer_lost"},
     {VKI_ERROR_NO_DAEMON, "no_daemon"},
     {VKI_ERROR_DISCONNECTED, "disconnected"},
     {VKI_ERROR_TIMEOUT, "timeout"},

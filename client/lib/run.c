@@ -43,11 +43,22 @@ static void describe_output(vki_client *client, struct job_output *output) {
     }
 }
 
+static vki_status take_after(vki_job *job, Vkip__Run *run, vki_error *error) {
+    vki_status status = vki_after_check(&job->after, error);
+
+    run->n_after = job->after.count;
+    run->after = job->after.ids;
+    job->after.count = 0;
+    job->after.failure = VKI_OK;
+    return status;
+}
+
 static vki_status describe_run(vki_job *job, Vkip__Run *run, vki_error *error) {
     const vki_model *model = job->model;
 
     TRY(vki_job_check_idle(job, error));
     forget_results(job);
+    TRY(take_after(job, run, error));
 
     Vkip__Shapes shapes = vki_job_shapes(job);
     run->model = shapes.model;
@@ -93,7 +104,8 @@ static vki_status find_elements(struct job_output *output, const Vkip__Tensor *t
     if (output->buffer) {
         output->result.buffer = output->buffer;
         output->result.offset = output->offset;
-        output->data = output->buffer->data + output->offset;
+        if (output->buffer->kind == VKI_BUFFER_HOST)
+            output->data = output->buffer->data + output->offset;
         return bytes <= output->capacity ? VKI_OK : misfit(error);
     }
     if (bytes == 0 || (tensor->has_data && tensor->data.len == bytes)) {
@@ -169,6 +181,8 @@ static void on_done(struct request *request) {
     if (event->job) {
         if (request->status != VKI_OK)
             forget_results(event->job);
+        if (request->status == VKI_ERROR_NOT_FOUND && event->job->model->failure.code != VKI_OK)
+            request->error = event->job->model->failure;
         event->job->running = NULL;
         event->job = NULL;
     }

@@ -11,6 +11,7 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CLEANUP(function) __attribute__((cleanup(function)))
+#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
 #define NS_PER_US UINT64_C(1000)
 #define NS_PER_MS UINT64_C(1000000)
@@ -50,6 +51,14 @@ static inline void free_variable(void *variable) {
 
 static inline void free_report(vki_report **report) {
     vki_report_free(*report);
+}
+
+static inline void free_buffer(vki_buffer **buffer) {
+    vki_buffer_free(*buffer);
+}
+
+static inline void free_model(vki_model **model) {
+    vki_model_free(*model);
 }
 
 /* Whether the reference that was dropped was the last. */

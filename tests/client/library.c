@@ -1,11 +1,9 @@
 /* libvkinfer, through its exported symbols, against a real daemon. */
-#include <criterion/criterion.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
-#include <vkinfer.h>
 
-#include "tests/socket/dense.h"
+#include "tests/client/fixture.h"
 
 enum {
     /* So many that the input and the outputs do not ride in messages. */
@@ -14,56 +12,7 @@ enum {
     MANY_JOBS = 600,
 };
 
-static vki_client *client;
-static vki_model *model;
-
-#define MUST(function, ...)                                                      \
-    do {                                                                         \
-        vki_error error_;                                                        \
-        cr_assert_eq(function(__VA_ARGS__, &error_), VKI_OK, "%s", error_.text); \
-    } while (0)
-
-static void set_up(void) {
-    vki_client_options options = {.size = sizeof options, .socket = temporary("socket")};
-
-    daemon_start(NULL);
-    while (vki_client_connect(&options, &client, NULL) != VKI_OK)
-        wait_a_little("the daemon");
-    dense_save(temporary("dense.onnx"), 1);
-    MUST(vki_model_load, client, temporary("dense.onnx"), NULL, &model);
-}
-
-static void tear_down(void) {
-    vki_client_free(client);
-    vki_model_free(model);
-    daemon_clean_up();
-}
-
 TestSuite(library, .init = set_up, .fini = tear_down);
-
-static void give_input(vki_job *job, struct dense run) {
-    AUTO_FREE float *x = calloc((size_t)run.rows * DENSE_IN, sizeof *x);
-
-    cr_assert_not_null(x);
-    fill_random(x, (size_t)run.rows * DENSE_IN, run.input);
-    MUST(vki_job_copy_input, job, 0, VKI_FLOAT32, 2, DENSE_X(run.rows).dims, x);
-}
-
-static vki_job *new_job(struct dense run) {
-    vki_job *job = NULL;
-
-    MUST(vki_job_new, model, &job);
-    give_input(job, run);
-    return job;
-}
-
-static void expect_outputs(const vki_job *job, struct dense run) {
-    for (size_t i = 0; i < 2; i++) {
-        cr_assert_not_null(vki_job_output(job, i));
-        cr_assert_eq(vki_job_output(job, i)->shape[0], run.rows);
-        dense_expect_elements(vki_job_output_data(job, i), run, i == 1);
-    }
-}
 
 static void *run_changing_sizes(void *seed) {
     static const int64_t rows[] = {1, MANY_ROWS, MANY_ROWS, 3, 2 * (int64_t)MANY_ROWS, MANY_ROWS};
