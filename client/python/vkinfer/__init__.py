@@ -3,6 +3,7 @@
 `import vkinfer as ort` replaces ONNX Runtime in an application that uses `InferenceSession`.
 """
 
+from vkinfer._client import Client
 from vkinfer._compatibility import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -11,7 +12,9 @@ from vkinfer._compatibility import (
     get_device,
 )
 from vkinfer._errors import Error, ErrorCode
+from vkinfer._events import Event
 from vkinfer._library import lib as _lib
+from vkinfer._memory import Buffer, ExternalMemory, Image, Tensor
 from vkinfer._pictures import Picture, Placement
 from vkinfer._scheduling import RunOptions
 from vkinfer._session import BoundJob, InferenceSession
@@ -21,10 +24,15 @@ __version__: str = _lib.vki_version().decode()
 
 __all__ = [
     "BoundJob",
+    "Buffer",
+    "Client",
     "Error",
     "ErrorCode",
+    "Event",
     "ExecutionMode",
+    "ExternalMemory",
     "GraphOptimizationLevel",
+    "Image",
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
@@ -32,6 +40,7 @@ __all__ = [
     "Placement",
     "RunOptions",
     "SessionOptions",
+    "Tensor",
     "get_available_providers",
     "get_device",
 ]

@@ -36,14 +36,18 @@ class SharedMemory:
         }
 
 
-def new_shared(client: Handle, shape: Sequence[int], dtype: DTypeLike) -> Array:
+def size_of(shape: Sequence[int], dtype: DTypeLike) -> int:
     element = np.dtype(dtype)
     if element not in DTYPE_NUMBERS:
         raise Error(ErrorCode.UNSUPPORTED, f"the type {element} is not supported")
     size = math.prod(map(int, shape)) * element.itemsize
     if min(shape, default=0) < 0 or size > np.iinfo(np.intp).max:
         raise Error(ErrorCode.INVALID_ARGUMENT, f"the shape {shape} is negative or too large")
-    return np.asarray(SharedMemory(client, size)).view(element).reshape(shape)
+    return size
+
+
+def new_shared(client: Handle, shape: Sequence[int], dtype: DTypeLike) -> Array:
+    return np.asarray(SharedMemory(client, size_of(shape, dtype))).view(dtype).reshape(shape)
 
 
 def find_shared(client: Handle, array: Array) -> tuple[Handle, int] | None:
@@ -69,14 +73,19 @@ def to_array(value: ArrayLike, port: NodeArg) -> Array:
     return array
 
 
+def set_input_at(job: Handle, index: int, array: Any, buffer: Handle, offset: int) -> None:
+    """`array` gives only the shape and the type."""
+    shape = (ctypes.c_int64 * len(array.shape))(*array.shape)
+    tensor = Tensor(buffer._as_parameter_, offset, DTYPE_NUMBERS[array.dtype], len(shape), shape)
+    call(lib.vki_job_set_input, job, index, tensor)
+
+
 def set_input(client: Handle, job: Handle, index: int, array: Array) -> None:
-    shape = (ctypes.c_int64 * array.ndim)(*array.shape)
-    dtype = DTYPE_NUMBERS[array.dtype]
     if shared := find_shared(client, array):
-        buffer, offset = shared
-        tensor = Tensor(buffer._as_parameter_, offset, dtype, array.ndim, shape)
-        call(lib.vki_job_set_input, job, index, tensor)
+        set_input_at(job, index, array, *shared)
     else:
+        shape = (ctypes.c_int64 * array.ndim)(*array.shape)
+        dtype = DTYPE_NUMBERS[array.dtype]
         call(lib.vki_job_copy_input, job, index, dtype, array.ndim, shape, array.ctypes.data)
 
 

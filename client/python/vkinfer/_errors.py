@@ -21,6 +21,7 @@ class ErrorCode(IntEnum):
     CANCELLED = 15
     DEADLINE = 16
     PROTOCOL = 17
+    BUFFER_LOST = 18
     NO_DAEMON = 1000
     DISCONNECTED = 1001
     TIMEOUT = 1002

@@ -13,6 +13,7 @@ from ctypes import (
     c_int,
     c_int64,
     c_size_t,
+    c_uint8,
     c_uint32,
     c_uint64,
     c_void_p,
@@ -31,7 +32,14 @@ class ErrorText(Structure):
 
 
 class ClientOptions(Structure):
-    _fields_ = (("size", c_size_t), ("socket", c_char_p))
+    _fields_ = (
+        ("size", c_size_t),
+        ("socket", c_char_p),
+        ("connect_timeout_ms", c_uint32),
+        ("no_spin", c_uint32),
+        ("no_reconnect", c_uint32),
+        ("reconnect_wait_ms", c_uint32),
+    )
 
 
 class ModelOptions(Structure):
@@ -71,6 +79,37 @@ class Tensor(Structure):
         ("dtype", c_int),
         ("rank", c_uint32),
         ("shape", POINTER(c_int64)),
+    )
+
+
+class BufferOptions(Structure):
+    _fields_ = (("size", c_size_t), ("kind", c_int), ("exportable", c_uint32))
+
+
+class Region(Structure):
+    _fields_ = (
+        ("buffer", c_void_p),
+        ("offset", c_uint64),
+        ("bytes", c_uint64),
+        ("image", c_void_p),
+    )
+
+
+class TransferOptions(Structure):
+    _fields_ = (("size", c_size_t), ("after", POINTER(c_void_p)), ("after_count", c_size_t))
+
+
+class ExternalMemory(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("bytes", c_uint64),
+        ("allocation_bytes", c_uint64),
+        ("device_uuid", c_uint8 * 16),
+        ("driver_uuid", c_uint8 * 16),
+        ("fd", c_int),
+        ("memory_type", c_uint32),
+        ("dedicated", c_uint32),
+        ("usage", c_uint32),
     )
 
 
@@ -131,7 +170,19 @@ FALLIBLE: dict[str, tuple[Any, ...]] = {
     "model_load": (HANDLE, c_char_p, POINTER(ModelOptions), RET),
     "model_load_bytes": (HANDLE, c_char_p, c_size_t, POINTER(ModelOptions), RET),
     "model_check": (HANDLE, RET),
-    "buffer_new": (HANDLE, c_uint64, c_void_p, RET),
+    "buffer_new": (HANDLE, c_uint64, POINTER(BufferOptions), RET),
+    "buffer_adopt": (HANDLE, c_int, c_uint64, RET),
+    "buffer_lock": (HANDLE, c_int, RET),
+    "buffer_unlock": (HANDLE,),
+    "buffer_export": (HANDLE, POINTER(ExternalMemory)),
+    "buffer_import": (HANDLE, POINTER(ExternalMemory), RET),
+    "image_new": (HANDLE, POINTER(ImageLayout), POINTER(BufferOptions), RET),
+    "image_import": (HANDLE, POINTER(ImageLayout), POINTER(c_int), c_uint64, RET),
+    "fill": (POINTER(Region), c_char_p, c_size_t, POINTER(TransferOptions), RET),
+    "copy": (POINTER(Region), POINTER(Region), POINTER(TransferOptions), RET),
+    "write": (POINTER(Region), c_void_p, c_size_t, POINTER(TransferOptions), RET),
+    "read": (POINTER(Region), c_void_p, c_size_t, POINTER(TransferOptions), RET),
+    "job_after": (HANDLE, POINTER(c_void_p), c_size_t),
     "job_new": (HANDLE, RET),
     "job_set_input": (HANDLE, c_size_t, POINTER(Tensor)),
     "job_copy_input": (HANDLE, c_size_t, c_int, c_uint32, POINTER(c_int64), c_void_p),
@@ -159,6 +210,10 @@ INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "model_info": (HANDLE, HANDLE),
     "buffer_free": (None, HANDLE),
     "buffer_data": (c_void_p, HANDLE),
+    "buffer_size": (c_uint64, HANDLE),
+    "buffer_kind_of": (c_int, HANDLE),
+    "image_buffer": (HANDLE, HANDLE),
+    "image_layout_of": (POINTER(ImageLayout), HANDLE),
     "job_free": (None, HANDLE),
     "image_free": (None, HANDLE),
     "job_picture": (POINTER(PictureInfo), HANDLE, c_size_t),
@@ -204,12 +259,20 @@ def call(function: Callable[..., int], *arguments: object) -> None:
 class Handle:
     """Owns one of the library's objects, and passes for it in calls."""
 
+    kept: object = None  # what must outlive the object
+
     def __init__(
         self, free: Callable[..., None], make: Callable[..., int], *arguments: object
     ) -> None:
         self._free = free
         self._as_parameter_ = c_void_p()
         call(make, *arguments, self._as_parameter_)
+
+    def part(self, address: int) -> "Handle":
+        """For an object that this one owns."""
+        part = Handle(lambda _: None, lambda *_: 0)
+        part._as_parameter_, part.kept = c_void_p(address), self
+        return part
 
     def __del__(self) -> None:
         self._free(self._as_parameter_)

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 from typing import Any, Literal
 
 from vkinfer._errors import Error, ErrorCode
+from vkinfer._events import FOREVER
 from vkinfer._library import Handle, JobOptions, call, lib
 
 Priority = Literal["background", "normal", "urgent"]
 PRIORITIES = {"background": -1, "normal": 0, "urgent": 1}
 LONGEST_DEADLINE_MS = 1e12
-FOREVER = -1
 
 
 class RunOptions(SimpleNamespace):

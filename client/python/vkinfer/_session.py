@@ -10,22 +10,17 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from vkinfer import _arrays, _pictures
 from vkinfer._arrays import Array
+from vkinfer._client import Client, PathLike, encode_path
 from vkinfer._compatibility import get_available_providers
 from vkinfer._errors import Error, ErrorCode
-from vkinfer._library import ClientOptions, ErrorText, Handle, ModelOptions, ask, call, lib
+from vkinfer._events import Event, event_array
+from vkinfer._library import ErrorText, Handle, ModelOptions, ask, call, lib
+from vkinfer._memory import Tensor
 from vkinfer._pictures import Picture
 from vkinfer._scheduling import Priority, Schedule, run_job
 from vkinfer._signature import ModelMetadata, NodeArg, read_metadata, read_ports
 
-PathLike = str | os.PathLike[str]
 PRECISIONS = ("model", "fp32", "fp16")
-
-
-def _encode_path(path: PathLike) -> bytes:
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise Error(ErrorCode.INVALID_ARGUMENT, f"the path {path!r} holds a NUL")
-    return encoded
 
 
 def _load(client: Handle, source: PathLike | bytes, precision: str) -> Handle:
@@ -33,9 +28,7 @@ def _load(client: Handle, source: PathLike | bytes, precision: str) -> Handle:
         raise Error(ErrorCode.INVALID_ARGUMENT, f"precision {precision!r} is not in {PRECISIONS}")
     options = ModelOptions(size=ctypes.sizeof(ModelOptions), precision=PRECISIONS.index(precision))
     if isinstance(source, str | os.PathLike):
-        model = Handle(
-            lib.vki_model_free, lib.vki_model_load, client, _encode_path(source), options
-        )
+        model = Handle(lib.vki_model_free, lib.vki_model_load, client, encode_path(source), options)
     else:
         data = source if isinstance(source, bytes) else memoryview(source).tobytes()
         model = Handle(
@@ -55,8 +48,9 @@ def _find(indices: dict[str, int], role: str, names: Iterable[str]) -> list[int]
 
 
 class InferenceSession:
-    """A model in the daemon, on a connection of its own. Any number of threads may run it at once.
+    """A model in the daemon. Any number of threads may run it at once.
 
+    Without `client`, it has a connection of its own.
     ONNX Runtime's `sess_options`, `providers` and other arguments are accepted and have no effect.
     """
 
@@ -69,15 +63,17 @@ class InferenceSession:
         *,
         precision: Literal["model", "fp32", "fp16"] = "model",
         socket: PathLike | None = None,
+        client: Client | None = None,
         priority: Priority = "normal",
         deadline_ms: float | None = None,
         batching: bool = True,
         **ignored: object,
     ) -> None:
         self._schedule = Schedule(priority, deadline_ms, batching)
-        options = ClientOptions(ctypes.sizeof(ClientOptions), _encode_path(socket or ""))
-        self._pid = os.getpid()
-        self._connection = Handle(lib.vki_client_free, lib.vki_client_connect, options)
+        if client and socket:
+            raise Error(ErrorCode.INVALID_ARGUMENT, "give a client or a socket, not both")
+        self.client = client or Client(socket)
+        self._connection = self._client()
         self._model = _load(self._connection, path_or_bytes, precision)
         self._inputs = read_ports(self._model, lib.vki_model_input)
         self._outputs = read_ports(self._model, lib.vki_model_output)
@@ -102,12 +98,12 @@ class InferenceSession:
 
     def get_device_info(self) -> dict[str, Any]:
         """The daemon's device: its `name`, `type` ("software" if it is no GPU) and more."""
-        return dict(ask(lib.vki_client_status, self._client()).get("device", {}))
+        return dict(self.client.status().get("device", {}))
 
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, ArrayLike | Picture],
+        input_feed: Mapping[str, ArrayLike | Tensor | Picture],
         run_options: object = None,
     ) -> list[Array]:
         """New arrays for the named outputs, or for all. Shared inputs are not copied."""
@@ -130,10 +126,10 @@ class InferenceSession:
 
     def bind(
         self,
-        inputs: Mapping[str, Array | Picture],
-        outputs: Mapping[str, Array | Picture] | None = None,
+        inputs: Mapping[str, Array | Tensor | Picture],
+        outputs: Mapping[str, Array | Tensor | Picture] | None = None,
     ) -> "BoundJob":
-        """A job on shared arrays, compiled and ready. Without `outputs`, it makes all of them."""
+        """A compiled job on shared arrays or tensors. Without `outputs`, it makes all of them."""
         job = self._new_job()
         for name, array in inputs.items():
             if not isinstance(array, Picture):
@@ -147,9 +143,7 @@ class InferenceSession:
         return BoundJob(self, job, dict(inputs), arrays)
 
     def _client(self) -> Handle:
-        if os.getpid() != self._pid:
-            raise Error(ErrorCode.DISCONNECTED, "a session does not survive fork(); make a new one")
-        return self._connection
+        return self.client._connection()
 
     def _new_job(self) -> Handle:
         job = Handle(lib.vki_job_free, lib.vki_job_new, self._model)
@@ -160,7 +154,7 @@ class InferenceSession:
         self,
         job: Handle,
         output_names: Sequence[str] | None,
-        feed: Mapping[str, ArrayLike | Picture],
+        feed: Mapping[str, ArrayLike | Tensor | Picture],
         may_copy: bool = True,
     ) -> Sequence[int]:
         _find(self._input_indices, "input", feed)
@@ -169,6 +163,8 @@ class InferenceSession:
                 value = feed[port.name]
                 if isinstance(value, Picture):
                     _pictures.set_input(self._connection, job, index, value, may_copy)
+                elif isinstance(value, Tensor):
+                    _arrays.set_input_at(job, index, value, *self._locate(port.name, value))
                 else:
                     _arrays.set_input(self._connection, job, index, _arrays.to_array(value, port))
             elif port.optional:
@@ -181,14 +177,16 @@ class InferenceSession:
             call(lib.vki_job_want_output, job, index, index in wanted)
         return wanted
 
-    def _locate(self, name: str, array: Array) -> tuple[Handle, int]:
+    def _locate(self, name: str, array: Array | Tensor) -> tuple[Handle, int]:
+        if isinstance(array, Tensor):
+            return array.buffer._handle, array.offset
         shared = _arrays.find_shared(self._client(), array)
         if not shared or not array.dtype.isnative:
             text = f"'{name}' is not a contiguous array from this session's shared_array()"
             raise Error(ErrorCode.INVALID_ARGUMENT, text)
         return shared
 
-    def _bind_output(self, job: Handle, index: int, array: Array | Picture | None) -> Any:
+    def _bind_output(self, job: Handle, index: int, array: Array | Tensor | Picture | None) -> Any:
         if isinstance(array, Picture):
             _pictures.set_output(self._connection, job, index, array)
             return array.image
@@ -215,20 +213,29 @@ class BoundJob:
         session: InferenceSession,
         job: Handle,
         inputs: dict[str, Any],
-        outputs: dict[str, Array],
+        outputs: dict[str, Any],
     ) -> None:
         self.inputs: Mapping[str, Any] = inputs
-        self.outputs: Mapping[str, Array] = outputs
+        self.outputs: Mapping[str, Any] = outputs
         self._session = session
         self._job = job
         self._error = ErrorText()
         self._lock = threading.Lock()
 
-    def run(self) -> None:
+    def run(self, *, after: Sequence[Event] = ()) -> None:
         self._session._client()
         with self._lock:
+            if after:
+                call(lib.vki_job_after, self._job, event_array(after), len(after))
             if lib.vki_job_run(self._job, self._error):
                 raise self._error.exception()
+
+    def submit(self, *, after: Sequence[Event] = ()) -> Event:
+        """Starts a run, once the events have succeeded. A job has one run in flight at most."""
+        client = self._session._client()
+        with self._lock:
+            call(lib.vki_job_after, self._job, event_array(after), len(after))
+            return Event(client, lib.vki_job_submit, self._job)
 
     def set_picture(self, name: str, picture: Picture) -> None:
         """Gives an input that is a picture another frame or other crops, for the same shape."""
