@@ -23,9 +23,11 @@ CLEANFILES = $(BUILT_SOURCES)
 
 # A release holds every file of the repository; tests/check-dist sees to that.
 files_like = $(wildcard $(addprefix $(top_srcdir)/,$(1)))
-DOCS = $(call files_like,docs/*.md docs/*.png)
-EXTRA_DIST = LICENSE README.md compile_flags.txt dev pyproject.toml demo/upscaler.onnx $(DOCS) \
+EXTRA_DIST = LICENSE README.md compile_flags.txt dev pyproject.toml demo/upscaler.onnx \
 	$(call files_like,demo/*.py)
+
+guidesdir = $(docdir)/docs
+dist_guides_DATA = $(call files_like,docs/*.md docs/*.png)
 
 # The daemon but for main(), so that tests can link any part of it.
 noinst_LIBRARIES = libdaemon.a
@@ -37,6 +39,7 @@ include shaders/files.am
 include proto/files.am
 include daemon/files.am
 include client/files.am
+include man/files.am
 include packaging/files.am
 include tests/files.am
 
