@@ -5,7 +5,7 @@ ARFLAGS = cr
 AM_CPPFLAGS = -D_GNU_SOURCE -include $(top_builddir)/config.h \
 	-I$(top_srcdir)/daemon -I$(top_builddir)/daemon -I$(top_srcdir) -I$(top_builddir) \
 	-I$(top_srcdir)/client/include \
-	$(DAEMON_CFLAGS) $(CLI_CFLAGS) $(FRIGATE_CFLAGS) $(CRITERION_CFLAGS)
+	$(DAEMON_CFLAGS) $(CLI_CFLAGS) $(FRIGATE_CFLAGS) $(KSERVE_CFLAGS) $(CRITERION_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -fno-strict-aliasing -Wall -Wextra -Wshadow -Wformat=2 -Wvla \
 	-Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter \
 	-Wno-missing-field-initializers $(WERROR_CFLAGS) $(SANITIZER_FLAGS)
@@ -43,6 +43,7 @@ include man/files.am
 include packaging/files.am
 include client/gateway/files.am
 include client/frigate/files.am
+include client/kserve/files.am
 include tests/files.am
 
 # `make tidy` runs clang-tidy on every C file that is not generated.
