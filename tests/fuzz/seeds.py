@@ -11,6 +11,7 @@ from pathlib import Path
 import onnx
 
 from tests.conformance.cases import INSTALLED_DATA, find_cases, with_constant_inputs
+from tests.fuzz.gateway_seeds import frigate_requests, kserve_requests
 from tests.graphs.run import generate
 
 ROOT = Path(__file__).parents[2]
@@ -63,11 +64,23 @@ def request_seeds(folder: Path, build: Path) -> None:
     run_tests(folder, build, build / "tests/socket/socket")
 
 
+def frigate_seeds(folder: Path, build: Path) -> None:
+    for request in frigate_requests():
+        save(folder, request)
+
+
+def kserve_seeds(folder: Path, build: Path) -> None:
+    for request in kserve_requests():
+        save(folder, request)
+
+
 MAKERS: dict[str, Callable[[Path, Path], None]] = {
     "model": model_seeds,
     "tensor_file": tensor_file_seeds,
     "cache": cache_seeds,
     "requests": request_seeds,
+    "frigate": frigate_seeds,
+    "kserve": kserve_seeds,
 }
 
 
