@@ -53,6 +53,17 @@ def test_the_watchdog_replaces_a_hung_daemon(machine):
     machine.add_unit_file(f"{SERVICE}.d/test.conf", "")
 
 
+def test_a_missing_driver_is_tried_until_it_comes(machine):
+    past_systemd_s_limit = 6
+    drivers = "/usr/share/vulkan/icd.d"
+    machine.run(f"systemctl stop {SERVICE}; mv {drivers} {drivers}.away")
+    assert machine.attempt(f"systemctl start {SERVICE}").returncode != 0
+    wait_for(lambda: "Vulkan" in machine.show(SERVICE, "StatusText"), "the cause")
+    wait_for(lambda: int(machine.show(SERVICE, "NRestarts")) > past_systemd_s_limit, "restarts")
+    machine.run(f"mv {drivers}.away {drivers}")
+    upscale(machine, "alice")
+
+
 def test_a_reload_keeps_the_daemon(machine):
     pid = machine.show(SERVICE, "MainPID")
     machine.run(f"systemctl reload {SERVICE}")
