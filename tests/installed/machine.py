@@ -1,6 +1,7 @@
 """A real systemd, as the first process of private namespaces."""
 
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -14,6 +15,7 @@ NAMESPACES = ["--pid", "--mount", "--cgroup", "--net", "--ipc", "--uts"]
 # Nothing inside may restart the computer, set its clock or reach its kernel.
 CONFINE = [
     "setpriv",
+    "--inh-caps=-all",
     "--bounding-set=-sys_boot,-sys_time,-sys_module,-sys_rawio,-syslog,-audit_control,-audit_read",
 ]
 
@@ -75,14 +77,20 @@ def new_cgroup() -> Iterator[Path]:
             os.rmdir(folder)
 
 
+def children(parent: subprocess.Popen[bytes]) -> list[int]:
+    return list(
+        map(int, Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split())
+    )
+
+
 def booted(launcher: subprocess.Popen[bytes]) -> Machine | None:
     if launcher.poll() is not None:
         raise RuntimeError(f"systemd did not start: status {launcher.returncode}")
-    for child in Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split():
+    for child in children(launcher):
         # Until the child is systemd, a command would still see the computer's own root.
         with suppress(FileNotFoundError):
             if Path(f"/proc/{child}/comm").read_text() == "systemd\n":
-                return Machine(int(child))
+                return Machine(child)
     return None
 
 
@@ -107,5 +115,8 @@ def boot(root: Path) -> Iterator[Machine]:
             yield machine
         finally:
             # Never a shutdown. The namespace's processes all go with the first.
+            if launcher.poll() is None:
+                for child in children(launcher):
+                    os.kill(child, signal.SIGKILL)
             launcher.kill()
             launcher.wait()
