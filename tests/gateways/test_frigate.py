@@ -285,7 +285,7 @@ def open_files(gateway):
     return list(Path(f"/proc/{gateway.process.pid}/fd").iterdir())
 
 
-def test_the_daemon_may_come_late_and_go(tmp_path):
+def test_the_daemon_may_come_late_and_come_back(tmp_path):
     socket = tmp_path / "socket"
     with serving(socket) as (gateway, frigate):
         frigate.send({"model_data": True, "model_name": "a.onnx"}, MODEL)
@@ -299,6 +299,10 @@ def test_the_daemon_may_come_late_and_go(tmp_path):
             daemon.process.kill()
         assert_sees(frigate.detect(PICTURE), [])
         assert_reported(gateway, "daemon")
+        with start_daemon() as daemon:
+            socket.unlink()
+            socket.symlink_to(daemon.socket)
+            assert_sees(frigate.detect(PICTURE), SEEN)
 
 
 def test_the_default_endpoint_is_a_local_socket(tmp_path, monkeypatch):
