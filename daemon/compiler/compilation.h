@@ -69,7 +69,8 @@ int trace_only(const struct segment_request *request, const struct compile_optio
                struct segment **ret, struct error *err);
 
 void form_groups(struct compilation *c);
-void mark_exact_values(struct compilation *c, const struct segment_request *request);
+void mark_exact_values(struct compilation *c, const struct segment_request *request,
+                       enum segment_end end);
 void choose_types(struct compilation *c);
 void choose_layouts(struct compilation *c);
 void emit_dispatches(struct compilation *c);

@@ -156,8 +156,8 @@ static void run_stages(struct compilation *c, const struct segment_request *requ
 
     c->placements = ARENA_NEW(b->arena, struct placement, c->graph.values.count);
     form_groups(c);
-    if (c->options.precision == PRECISION_FP16 && segment->end != SEGMENT_FINISHED)
-        mark_exact_values(c, request);
+    if (c->options.precision == PRECISION_FP16)
+        mark_exact_values(c, request, segment->end);
     choose_types(c);
     choose_layouts(c);
     emit_dispatches(c);

@@ -154,6 +154,7 @@ static struct value *conv_transpose(struct builder *b) {
 
 /* clang-format off */
 OP_FAMILY(conv_transpose,
-    {"ConvTranspose", 1, 2, 3, conv_transpose, .note = "1 to 3 spatial dimensions"},
+    {"ConvTranspose", 1, 2, 3, conv_transpose, .upsamples = true,
+     .note = "1 to 3 spatial dimensions"},
 );
 /* clang-format on */

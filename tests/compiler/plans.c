@@ -180,6 +180,30 @@ Test(plans, what_leads_to_a_rounded_size_runs_in_fp32) {
     cr_expect_eq(products, 2);
 }
 
+/* A convolution, and two transposed ones with these strides. Returns how many are in fp32. */
+static size_t wide_products_around_upsampling(int64_t row_stride, int64_t column_stride) {
+    AUTO(onnx_builder) *b = start();
+    add_conv(b, "x", "frames", 8, 8, 3);
+    add_weights(b, "w", SHAPE(8, 8, row_stride, column_stride));
+    onnx_node(b, "ConvTranspose", "frames,w", "longer");
+    ONNX_INTS(b, "strides", row_stride, column_stride);
+    onnx_node(b, "ConvTranspose", "longer,w", "y");
+    ONNX_INTS(b, "strides", row_stride, column_stride);
+    AUTO(plan) *plan = fp16_plan(b, SHAPE(1, 8, 2, 9));
+    size_t wide = 0;
+
+    ARRAY_FOREACH (dispatch, &plan->dispatches)
+        wide += dispatch->problem.kernel == &conv_kernel &&
+                dispatch->problem.inputs[1].dtype == DTYPE_F32;
+    return wide;
+}
+
+Test(plans, only_what_leads_to_a_vocoder_runs_in_fp32) {
+    cr_expect_eq(wide_products_around_upsampling(1, 8), 1);
+    cr_expect_eq(wide_products_around_upsampling(1, 4), 0);
+    cr_expect_eq(wide_products_around_upsampling(8, 8), 0);
+}
+
 Test(plans, plans_of_one_model_share_their_weights) {
     AUTO(onnx_builder) *b = start();
     add_conv(b, "x", "y", 16, 16, 3);

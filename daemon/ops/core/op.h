@@ -21,7 +21,8 @@ struct op {
     /* Bit mask of the inputs whose elements decide shapes. Those that are not known are fetched
      * from the GPU together, rather than one by one as known_data() meets them. */
     uint32_t deciding_inputs;
-    bool rounds; /* to whole numbers */
+    bool rounds;    /* to whole numbers */
+    bool upsamples; /* by its attribute "strides", with learned weights */
     bool reads_sizes_only;
     /* Optional: what of this node cannot run, as far as its attributes tell, or NULL. */
     const char *(*unsupported)(const struct node *node);

@@ -157,6 +157,7 @@ static void lower_node(struct builder *b, const struct node *node) {
     if (op_find(node, &trace->op, b->err) < 0)
         fail_with_error(b);
     check_node(b);
+    trace->upsampled |= trace->op->upsamples;
     if (trace->op->deciding_inputs)
         fetch_deciding_inputs(b);
 

@@ -24,7 +24,6 @@ from tests.support.daemon import BUILD, CommandError, Daemon, start_daemon
 
 LINE = "{:<17} {:<12} {:<11} {:<12} {:<9} {:>8} {:>8}  {}"
 PASSED = "ok"
-KNOWN_MISS = "past the bound: this model needs fp32"
 
 
 def report(file: ModelFile, details: tuple[str, ...], verdict: str) -> str:
@@ -40,9 +39,7 @@ def check_case(
         if tune:
             daemon.json("tune", file.onnx, *options)
         error, bound = judge(file, case, daemon.run(file.onnx, *options), precision)
-        known = file.application.needs_fp32 and precision == "fp16"
-        miss = KNOWN_MISS if known else "FAILED: past the bound"
-        verdict = PASSED if error <= bound else miss
+        verdict = PASSED if error <= bound else "FAILED: past the bound"
     except CommandError as refusal:
         error, bound, verdict = np.nan, np.nan, f"FAILED: {refusal}"
     shape = "x".join(map(str, next(iter(inputs.values())).shape))
@@ -107,9 +104,9 @@ def main() -> int:
         preparing = {file: pool.submit(prepare, file, threads) for file in missing}
         for file in files:
             results += check_when_ready(file, preparing.get(file), arguments)
-    passed, known = results.count(PASSED), results.count(KNOWN_MISS)
-    failed = len(results) - passed - known
-    print(f"{passed} passed, {failed} failed, {known} known to miss the bound")
+    passed = results.count(PASSED)
+    failed = len(results) - passed
+    print(f"{passed} passed, {failed} failed")
     return 1 if failed else 0
 
 

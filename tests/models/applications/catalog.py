@@ -56,8 +56,6 @@ class Application:
     quantises: str | None = None
     # The output's rows are detections, chosen and ordered by their scores.
     ranked: bool = False
-    # Known to miss the bound in fp16. Its error there is shown, and counted apart.
-    needs_fp32: bool = False
 
 
 BATCH = {0: "batch"}
@@ -99,6 +97,5 @@ APPLICATIONS = {
         repository="rhasspy/piper-voices",
         published="en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
         exporters=("torchscript",),
-        needs_fp32=True,
     ),
 }
