@@ -72,41 +72,53 @@ static char *add_block(struct arena *arena, size_t bytes) {
     return block->data;
 }
 
-void *arena_alloc(struct arena *arena, size_t count, size_t size) {
-    uint64_t wanted = MAX(saturating_mul(count, size), 1);
+/* A large allocation gets a block to itself. */
+static char *take_from_new_block(struct arena *arena, size_t bytes) {
+    size_t block_bytes = MIN(MAX(arena->used, FIRST_BLOCK), LARGEST_BLOCK);
+
+    if (bytes > block_bytes / 4)
+        return add_block(arena, bytes);
+    char *memory = add_block(arena, block_bytes);
+    if (memory) {
+        arena->cursor = memory + bytes;
+        arena->left = block_bytes - bytes;
+    }
+    return memory;
+}
+
+/* Not zeroed. */
+static inline void *take(struct arena *arena, uint64_t wanted) {
     if (wanted > SIZE_MAX / 2 || !range_fits(arena->used, wanted, arena->limit))
         return failed(arena, true);
 
     size_t bytes = round_up(wanted, ALIGNMENT) + GUARD_BYTES;
-    size_t block_bytes = MIN(MAX(arena->used, FIRST_BLOCK), LARGEST_BLOCK);
-    char *memory;
-    if (bytes > arena->left && bytes > block_bytes / 4) {
-        memory = add_block(arena, bytes);
-    } else {
-        if (bytes > arena->left) {
-            char *fresh = add_block(arena, block_bytes);
-            if (!fresh)
-                return NULL;
-            arena->cursor = fresh;
-            arena->left = block_bytes;
-        }
-        memory = arena->cursor;
+    char *memory = arena->cursor;
+    if (bytes <= arena->left) {
         arena->cursor += bytes;
         arena->left -= bytes;
-    }
-    if (!memory)
+    } else if (!(memory = take_from_new_block(arena, bytes))) {
         return NULL;
+    }
     arena->used += bytes - GUARD_BYTES;
     ASAN_UNPOISON_MEMORY_REGION(memory, bytes - GUARD_BYTES);
-    return memset(memory, 0, bytes - GUARD_BYTES);
+    return memory;
+}
+
+/* The padding is zeroed too, since readers may take whole words. */
+void *arena_alloc(struct arena *arena, size_t count, size_t size) {
+    uint64_t bytes = MAX(saturating_mul(count, size), 1);
+    void *memory = take(arena, bytes);
+
+    return memory ? memset(memory, 0, round_up(bytes, ALIGNMENT)) : NULL;
 }
 
 void *arena_copy(struct arena *arena, const void *data, size_t bytes) {
-    void *copy = arena_alloc(arena, bytes, 1);
+    char *copy = take(arena, MAX(bytes, 1));
 
-    if (copy && bytes > 0)
-        memcpy(copy, data, bytes);
-    return copy;
+    if (!copy)
+        return NULL;
+    memset(copy + round_up(MAX(bytes, 1), ALIGNMENT) - ALIGNMENT, 0, ALIGNMENT);
+    return bytes > 0 ? memcpy(copy, data, bytes) : copy;
 }
 
 char *arena_strdup(struct arena *arena, const char *text) {

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 int shape_check(const struct shape *shape, enum dtype dtype, uint64_t *ret_bytes,
                 struct error *err) {
@@ -26,10 +25,6 @@ int shape_check(const struct shape *shape, enum dtype dtype, uint64_t *ret_bytes
     if (ret_bytes)
         *ret_bytes = shape_count(shape) * dtype_size(dtype);
     return 0;
-}
-
-bool shape_equal(const struct shape *a, const struct shape *b) {
-    return a->rank == b->rank && memcmp(a->dims, b->dims, a->rank * sizeof a->dims[0]) == 0;
 }
 
 const char *shape_format(const struct shape *shape, char text[SHAPE_TEXT_MAX]) {

@@ -32,7 +32,14 @@ static inline int64_t shape_count(const struct shape *shape) {
     return shape_span(shape, 0, shape->rank);
 }
 
-bool shape_equal(const struct shape *a, const struct shape *b);
+static inline bool shape_equal(const struct shape *a, const struct shape *b) {
+    if (a->rank != b->rank)
+        return false;
+    for (int axis = 0; axis < a->rank; axis++)
+        if (a->dims[axis] != b->dims[axis])
+            return false;
+    return true;
+}
 
 /* "[1,3,224,224]", valid to the end of the enclosing block. */
 #define SHAPE_TEXT(shape) shape_format(shape, (char[SHAPE_TEXT_MAX]){0})

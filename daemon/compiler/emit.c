@@ -1,9 +1,12 @@
 /* Makes a dispatch of each group, and the copies that layouts, types and a client's memory need. */
-#include <stdio.h>
-
 #include "compiler/compilation.h"
 #include "kernels/elementwise.h"
 #include "ops/core/evaluate.h"
+
+enum {
+    LABEL_NAME_MAX = 200,
+    LABEL_TYPE_MAX = 32,
+};
 
 /* What a reader needs of a tensor. */
 struct need {
@@ -179,22 +182,26 @@ static void emit_concat(struct compilation *c, const struct value *concat) {
     }
 }
 
+static char *append(char *end, const char *text, size_t most) {
+    return mempcpy(end, text, strnlen(text, most));
+}
+
 /* "name (Conv+Add+Relu)" */
 static const char *group_label(struct compilation *c, const struct group *group) {
-    const struct node *first = (group->anchor ? group->anchor : group->steps[0])->origin;
-    const struct node *previous = first;
-    char others[128] = "";
-    size_t length = 0;
+    const struct node *previous = (group->anchor ? group->anchor : group->steps[0])->origin;
+    char label[LABEL_NAME_MAX + (PROGRAM_STEPS + 1) * (LABEL_TYPE_MAX + 1) + sizeof " )"];
 
-    for (uint32_t i = 0; i < group->step_count && length < sizeof others; i++) {
+    if (!previous)
+        return "";
+    char *end = stpcpy(append(label, previous->name, LABEL_NAME_MAX), " (");
+    end = append(end, previous->op_type, LABEL_TYPE_MAX);
+    for (uint32_t i = 0; i < group->step_count; i++) {
         const struct node *node = group->steps[i]->origin;
         if (node && node != previous)
-            length += snprintf(others + length, sizeof others - length, "+%s", node->op_type);
+            end = append(stpcpy(end, "+"), node->op_type, LABEL_TYPE_MAX);
         previous = node;
     }
-    return first
-               ? arena_printf(c->plan->memory, "%.200s (%s%s)", first->name, first->op_type, others)
-               : "";
+    return keep(c, label, stpcpy(end, ")") + 1 - label);
 }
 
 /* Only a dispatch that waits for no other can be in the head, and it reads each element once. */
@@ -274,7 +281,18 @@ static void emit_output(struct compilation *c, size_t port) {
         copy_value(c, output_view(c, port, value), value);
 }
 
+/* A dispatch for each group and port, and a few copies. */
+static void reserve_dispatches(struct compilation *c) {
+    size_t count = c->plan->inputs.count + c->plan->outputs.count;
+
+    ARRAY_FOREACH (value, &c->graph.values)
+        count += is_stored(c, *value);
+    if (plan_reserve(c->plan, count + count / 8, c->builder.err) < 0)
+        fail_with_error(&c->builder);
+}
+
 void emit_dispatches(struct compilation *c) {
+    reserve_dispatches(c);
     ARRAY_FOREACH (item, &c->graph.values) {
         struct value *value = *item;
         c->builder.node = value->origin;

@@ -1,5 +1,12 @@
 #include "compiler/passes.h"
 
+/* It takes a twentieth of a plan's time, so only the builds for tests do it. */
+#if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+#define VALIDATES_PASSES true
+#else
+#define VALIDATES_PASSES false
+#endif
+
 static const struct pass {
     const char *name;
     rewrite_function *rewrite;
@@ -37,7 +44,7 @@ void run_passes(struct builder *b, struct value_graph *graph) {
         if (!(pass->sweep ? pass->sweep(b, graph) : run_pass(b, graph, pass)))
             continue;
         value_graph_sort(graph, b->arena);
-        if (value_graph_validate(graph, b->err) < 0) {
+        if (VALIDATES_PASSES && value_graph_validate(graph, b->err) < 0) {
             error_prefix(b->err, "after the pass %s", pass->name);
             fail_with_error(b);
         }

@@ -65,11 +65,14 @@ struct attribute {
     };
 };
 
+struct op;
+
 struct node {
     const char *name; /* its first output's when the file gives none */
     const char *op_type;
-    const char *domain; /* "" for the default domain */
-    int opset;          /* the imported version of its domain */
+    const char *domain;  /* "" for the default domain */
+    int opset;           /* the imported version of its domain */
+    const struct op *op; /* op_named(), noted by the import to spare every plan the search */
     size_t input_count, output_count, attribute_count, capture_count;
     const symbol_id *inputs, *outputs;
     const struct attribute *attributes;

@@ -28,9 +28,16 @@ struct kernel;
 struct value {
     enum value_kind kind;
     enum dtype dtype;
-    struct shape shape;
     uint32_t input_count;
+
+    /* Set by value_graph_sort(). What every walk of the graph reads shares a cache line. */
+    uint32_t index;
+    uint32_t use_count; /* being an output counts as a use */
+    uint32_t visit;
+    struct value *replacement; /* set by a pass: use that value instead */
+
     struct value **inputs;
+    struct shape shape;
     union {
         uint32_t port;                   /* INPUT */
         const struct constant *constant; /* CONSTANT */
@@ -59,12 +66,6 @@ struct value {
 
     uint64_t hash[2];          /* of the whole expression: equal hashes mean equal elements */
     const struct node *origin; /* the operator it came from; may be NULL */
-    struct value *replacement; /* set by a pass: use that value instead */
-
-    /* Set by value_graph_sort(). */
-    uint32_t index;
-    uint32_t use_count; /* being an output counts as a use */
-    uint32_t visit;
 };
 
 static inline int64_t value_count(const struct value *value) {

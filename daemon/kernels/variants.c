@@ -8,6 +8,9 @@ void key_detail(struct tuning_key *key, const char *format, ...) {
     size_t length = strlen(key->detail);
     va_list arguments;
 
+    /* A key without a family is only asked for its sizes. */
+    if (!key->family)
+        return;
     va_start(arguments, format);
     vsnprintf(key->detail + length, sizeof key->detail - length, format, arguments);
     va_end(arguments);

@@ -1,6 +1,7 @@
 /* Nodes: an operator is added to the draft, a Constant gives its symbol a value, and a call of one
  * of the model's functions is inlined. */
 #include "onnx/importer.h"
+#include "ops/core/op.h"
 
 static const char *node_name(const Onnx__Node *source) {
     if (*source->name)
@@ -63,6 +64,7 @@ static int add_operator(struct onnx_import *import, struct scope *scope, const O
         return -1;
     if (!*domain && strcmp(node->op_type, "Constant") == 0)
         return define_constant(import, node);
+    node->op = op_named(node);
     ARRAY_PUSH(import->scratch, &scope->draft->nodes, *node);
     return 0;
 }

@@ -33,6 +33,18 @@ void plan_free(struct plan *plan) {
     arena_free(plan->memory);
 }
 
+int plan_reserve(struct plan *plan, size_t dispatches, struct error *err) {
+    if (dispatches == 0)
+        return 0;
+    plan->dispatches.items = reallocarray(NULL, dispatches, sizeof(struct dispatch));
+    plan->literals.items = reallocarray(NULL, dispatches, PARAMETER_BLOCK_BYTES);
+    if (!plan->dispatches.items || !plan->literals.items)
+        return error_no_memory(err);
+    plan->dispatches.capacity = dispatches;
+    plan->literals.capacity = dispatches * PARAMETER_BLOCK_BYTES;
+    return 0;
+}
+
 int plan_add_storage(struct plan *plan, enum space space, uint32_t index, uint64_t bytes,
                      storage_id *ret, struct error *err) {
     struct storage storage = {.space = space, .index = index, .bytes = round_up(bytes, 4)};

@@ -146,6 +146,8 @@ struct plan *plan_new(void);
 void plan_free(struct plan *plan);
 DEFINE_AUTO(plan)
 
+/* Gives a plan without dispatches or literals the room for that many, with their parameters. */
+int plan_reserve(struct plan *plan, size_t dispatches, struct error *err);
 /* Counters and status cells get their offsets here; storages in the arena are placed later. */
 int plan_add_storage(struct plan *plan, enum space space, uint32_t index, uint64_t bytes,
                      storage_id *ret, struct error *err);

@@ -81,6 +81,13 @@ static struct value *foregone(struct builder *b, uint32_t opcode, struct value *
     return left.least >= right.most + slack ? integer(b, DTYPE_BOOL, 0) : NULL;
 }
 
+static void widen_shape(struct builder *b, struct shape *shape, const struct shape *other) {
+    if (shape->rank == 0)
+        *shape = *other;
+    else if (other->rank > 0 && !shape_equal(shape, other))
+        *shape = broadcast_shapes(b, *shape, *other);
+}
+
 struct value *elementwise(struct builder *b, uint32_t opcode, enum dtype result,
                           struct value *const *arguments) {
     struct value *inputs[3] = {0};
@@ -91,11 +98,11 @@ struct value *elementwise(struct builder *b, uint32_t opcode, enum dtype result,
         .input_count = arity(opcode),
         .opcode = opcode,
     };
-    struct shape full = SHAPE_SCALAR;
+    struct shape full = arguments[0]->shape;
 
     check_types(b, opcode, result, arguments);
-    for (uint32_t i = 0; i < draft.input_count; i++)
-        full = broadcast_shapes(b, full, arguments[i]->shape);
+    for (uint32_t i = 1; i < draft.input_count; i++)
+        widen_shape(b, &full, &arguments[i]->shape);
     struct value *same = passed_through(opcode, result, arguments);
     if (!same)
         same = foregone(b, opcode, arguments);
@@ -105,7 +112,7 @@ struct value *elementwise(struct builder *b, uint32_t opcode, enum dtype result,
     /* Axes along which every argument repeats are repeated afterwards. */
     for (uint32_t i = 0; i < draft.input_count; i++) {
         inputs[i] = value_without_broadcast(arguments[i]);
-        draft.shape = broadcast_shapes(b, draft.shape, inputs[i]->shape);
+        widen_shape(b, &draft.shape, &inputs[i]->shape);
     }
     for (uint32_t i = 0; i < draft.input_count; i++)
         inputs[i] = broadcast(b, inputs[i], draft.shape);

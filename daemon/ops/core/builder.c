@@ -1,6 +1,7 @@
 /* The table of values, and the sources. */
 #include "ops/core/builder.h"
 
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include "ops/core/evaluate.h"
@@ -43,58 +44,86 @@ void builder_init(struct builder *b, struct arena *arena, const struct caps *cap
     arena_on_failure(arena, out_of_memory, b);
 }
 
-static void mix(uint64_t hash[2], const void *data, size_t bytes) {
-    XXH128_hash_t parts[2] = {{hash[0], hash[1]}, XXH3_128bits(data, bytes)};
-    XXH128_hash_t mixed = XXH3_128bits(parts, sizeof parts);
+/* Gathers what tells a value from others. Most values fit, and take one round of hashing. */
+struct description {
+    size_t count;
+    uint64_t words[32];
+};
 
-    hash[0] = mixed.low64;
-    hash[1] = mixed.high64;
+static void append_hash(struct description *description, const void *data, size_t bytes) {
+    XXH128_hash_t hash = XXH3_128bits(data, bytes);
+
+    description->words[description->count++] = hash.low64;
+    description->words[description->count++] = hash.high64;
 }
 
-static void hash_details(const struct builder *b, struct value *value) {
-    if (value->kind == VALUE_KERNEL) {
-        const struct kernel *family = value->kernel.family;
-        mix(value->hash, family->name, strlen(family->name));
-        mix(value->hash, value->kernel.attributes, value->kernel.attribute_bytes);
-        if (family->random)
-            mix(value->hash, &b->value_count, sizeof b->value_count);
-    } else if (value->kind == VALUE_CONSTANT && value->constant->id == LITERAL_ID) {
-        mix(value->hash, value->constant->data, value_count(value) * dtype_size(value->dtype));
+static void make_room(struct description *description, size_t words) {
+    if (description->count + words > COUNT_OF(description->words)) {
+        size_t bytes = description->count * sizeof(uint64_t);
+        description->count = 0;
+        append_hash(description, description->words, bytes);
     }
 }
 
-static void hash_value(const struct builder *b, struct value *value) {
-    uint64_t words[2 * LIMIT_RANK + 8] = {value->kind | value->dtype << 8 |
-                                          value->shape.rank << 16};
-    size_t count = 1;
+static void append_bytes(struct description *description, const void *data, size_t bytes) {
+    size_t words = ceil_div(bytes, sizeof(uint64_t));
 
-    for (int axis = 0; axis < value->shape.rank; axis++)
-        words[count++] = value->shape.dims[axis];
+    make_room(description, LIMIT_RANK);
+    if (words > LIMIT_RANK) {
+        append_hash(description, data, bytes);
+    } else if (words > 0) {
+        description->words[description->count + words - 1] = 0;
+        memcpy(description->words + description->count, data, bytes);
+        description->count += words;
+    }
+}
+
+static void describe_details(const struct builder *b, const struct value *value,
+                             struct description *description) {
+    uint64_t *words = description->words;
+
     if (value->kind == VALUE_PERMUTE) {
+        uint64_t order = 0;
         for (int axis = 0; axis < value->shape.rank; axis++)
-            words[count] = words[count] * LIMIT_RANK + value->axes[axis];
-        count++;
+            order = order * LIMIT_RANK + value->axes[axis];
+        words[description->count++] = order;
     } else if (value->kind == VALUE_SLICE) {
-        words[count++] = value->slice.axis;
-        words[count++] = value->slice.start;
-        words[count++] = value->slice.step;
+        words[description->count++] = value->slice.axis;
+        words[description->count++] = value->slice.start;
+        words[description->count++] = value->slice.step;
     } else if (value->kind == VALUE_CONSTANT) {
-        words[count++] = value->constant->id;
-    } else if (value->kind != VALUE_KERNEL) {
-        words[count++] = value->opcode; /* or the port, or the axis */
+        words[description->count++] = value->constant->id;
+        if (value->constant->id == LITERAL_ID)
+            append_bytes(description, value->constant->data,
+                         value_count(value) * dtype_size(value->dtype));
+    } else if (value->kind == VALUE_KERNEL) {
+        words[description->count++] = (uintptr_t)value->kernel.family;
+        words[description->count++] = value->kernel.family->random ? b->value_count : 0;
+        words[description->count++] = value->kernel.attribute_bytes;
+        append_bytes(description, value->kernel.attributes, value->kernel.attribute_bytes);
+    } else {
+        words[description->count++] = value->opcode; /* or the port, or the axis */
+    }
+}
+
+static void hash_value(const struct builder *b, const struct value *value, uint64_t ret[2]) {
+    struct description description;
+
+    description.count = 1;
+    description.words[0] = value->kind | value->dtype << 8 | value->shape.rank << 16 |
+                           (uint64_t)value->input_count << 32;
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        description.words[description.count++] = value->shape.dims[axis];
+    describe_details(b, value, &description);
+    for (uint32_t i = 0; i < value->input_count; i++) {
+        make_room(&description, 2);
+        description.words[description.count++] = value->inputs[i]->hash[0];
+        description.words[description.count++] = value->inputs[i]->hash[1];
     }
 
-    uint32_t i = 0;
-    for (; i < value->input_count && count + 2 <= COUNT_OF(words); i++) {
-        words[count++] = value->inputs[i]->hash[0];
-        words[count++] = value->inputs[i]->hash[1];
-    }
-    XXH128_hash_t hash = XXH3_128bits(words, count * sizeof words[0]);
-    value->hash[0] = hash.low64;
-    value->hash[1] = hash.high64;
-    for (; i < value->input_count; i++)
-        mix(value->hash, value->inputs[i]->hash, sizeof value->hash);
-    hash_details(b, value);
+    XXH128_hash_t hash = XXH3_128bits(description.words, description.count * sizeof(uint64_t));
+    ret[0] = hash.low64;
+    ret[1] = hash.high64;
 }
 
 static struct value **find_slot(struct builder *b, const uint64_t hash[2]) {
@@ -109,7 +138,7 @@ static void grow_table(struct builder *b) {
     struct value **old = b->table;
     size_t old_size = b->table_size;
 
-    b->table_size = MAX(old_size * 4, 1024);
+    b->table_size = MAX(old_size * 4, 4096);
     b->table = ARENA_NEW(b->arena, struct value *, b->table_size);
     for (size_t i = 0; i < old_size; i++)
         if (old[i])
@@ -197,14 +226,14 @@ struct value *add_value(struct builder *b, const struct value *draft) {
     if (is_eager(draft))
         return fold_now(b, draft);
 
-    struct value candidate = *draft;
-    hash_value(b, &candidate);
+    uint64_t hash[2];
+    hash_value(b, draft, hash);
     if (2 * b->value_count >= b->table_size)
         grow_table(b);
-    struct value **slot = find_slot(b, candidate.hash);
+    struct value **slot = find_slot(b, hash);
     if (*slot) {
         /* A small number that a size happens to equal is still the same for every plan. */
-        if (candidate.kind == VALUE_CONSTANT)
+        if (draft->kind == VALUE_CONSTANT)
             (*slot)->varies &= b->varying;
         return value_resolve(*slot);
     }
@@ -212,11 +241,13 @@ struct value *add_value(struct builder *b, const struct value *draft) {
     if (++b->value_count > LIMIT_PLAN_VALUES)
         fail(b, ERROR_LIMIT, "the model unrolls to more than the limit of %d primitives",
              LIMIT_PLAN_VALUES);
-    candidate.origin = b->node;
-    classify(b, &candidate);
-    keep_details(b, &candidate);
-    *slot = arena_copy(b->arena, &candidate, sizeof candidate);
-    return *slot;
+    struct value *value = arena_copy(b->arena, draft, sizeof *draft);
+    memcpy(value->hash, hash, sizeof hash);
+    value->origin = b->node;
+    classify(b, value);
+    keep_details(b, value);
+    *slot = value;
+    return value;
 }
 
 struct value *constant_value(struct builder *b, const struct constant *constant) {

@@ -167,10 +167,31 @@ int evaluate(struct arena *arena, const struct value *value, struct host_tensor 
     return allocate(arena, value, ret, err) < 0 ? -1 : compute(arena, value, ret, err);
 }
 
+/* Sizes are picked from shapes and joined again by these, so they are worth a short cut. */
+static bool copy_whole_runs(const struct value *value, char *data) {
+    bool outermost =
+        value->kind == VALUE_RESHAPE || (value->kind == VALUE_CONCAT && value->axis == 0) ||
+        (value->kind == VALUE_SLICE && value->slice.axis == 0 && value->slice.step == 1);
+    size_t size = dtype_size(value->dtype);
+
+    for (uint32_t i = 0; i < value->input_count && outermost; i++)
+        outermost = value->inputs[i]->kind == VALUE_CONSTANT && value->inputs[i]->constant->data;
+    for (uint32_t i = 0; i < value->input_count && outermost; i++) {
+        const char *source = value->inputs[i]->constant->data;
+        size_t bytes = value_count(value->kind == VALUE_CONCAT ? value->inputs[i] : value) * size;
+        if (value->kind == VALUE_SLICE)
+            source += value->slice.start * shape_span(&value->shape, 1, value->shape.rank) * size;
+        data = mempcpy(data, source, bytes);
+    }
+    return outermost;
+}
+
 int evaluate_dense(struct arena *arena, const struct value *value, void *data, struct error *err) {
+    if (copy_whole_runs(value, data))
+        return 0;
+
     struct host_tensor output = {view_dense(NO_STORAGE, value->dtype, &value->shape), data};
     struct host_tensor source;
-
     if (value->kind != VALUE_CONSTANT && !value_is_view(value))
         return compute(arena, value, &output, err);
     if (evaluate(arena, value, &source, err) < 0)

@@ -51,8 +51,18 @@ static size_t rank_of(const char *name, int version) {
     return low;
 }
 
-int op_find(const struct node *node, const struct op **ret, struct error *err) {
+const struct op *op_named(const struct node *node) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, sort_ops);
+    if (node->domain[0] != '\0' || node->opset > NEWEST_OPSET)
+        return NULL;
+    size_t rank = rank_of(node->op_type, MAX(node->opset, 0));
+    const struct op *op = rank > 0 ? sorted_ops[rank - 1] : NULL;
+    return op && strcmp(op->name, node->op_type) == 0 ? op : NULL;
+}
+
+static int explain_absence(const struct node *node, struct error *err) {
     const char *name = node->op_type;
 
     if (node->domain[0] != '\0')
@@ -62,20 +72,24 @@ int op_find(const struct node *node, const struct op **ret, struct error *err) {
         return error_set(err, ERROR_UNSUPPORTED, "opset %d is not supported; the newest is %d",
                          node->opset, NEWEST_OPSET);
 
-    pthread_once(&once, sort_ops);
     size_t rank = rank_of(name, MAX(node->opset, 0));
-    const struct op *op = rank > 0 ? sorted_ops[rank - 1] : NULL;
-    if (!op || strcmp(op->name, name) != 0) {
-        if (rank < op_count && strcmp(sorted_ops[rank]->name, name) == 0)
-            return error_set(err, ERROR_UNSUPPORTED,
-                             "the operator %s is not supported in opset %d, only from %d on", name,
-                             node->opset, sorted_ops[rank]->since);
-        return error_set(err, ERROR_UNSUPPORTED, "the operator %s is not supported", name);
-    }
+    if (rank < op_count && strcmp(sorted_ops[rank]->name, name) == 0)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "the operator %s is not supported in opset %d, only from %d on", name,
+                         node->opset, sorted_ops[rank]->since);
+    return error_set(err, ERROR_UNSUPPORTED, "the operator %s is not supported", name);
+}
+
+int op_find(const struct node *node, const struct op **ret, struct error *err) {
+    const struct op *op = node->op ? node->op : op_named(node);
+
+    if (!op)
+        return explain_absence(node, err);
 
     const char *unsupported = op->unsupported ? op->unsupported(node) : NULL;
     if (unsupported)
-        return error_set(err, ERROR_UNSUPPORTED, "%s with %s is not supported", name, unsupported);
+        return error_set(err, ERROR_UNSUPPORTED, "%s with %s is not supported", op->name,
+                         unsupported);
     *ret = op;
     return 0;
 }

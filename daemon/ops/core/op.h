@@ -43,6 +43,8 @@ struct op_family {
 /* NULL-terminated. */
 extern const struct op_family *const op_families[];
 
+/* The entry for the node's domain, name and opset, or NULL. */
+const struct op *op_named(const struct node *node);
 /* The entry for the node, or an error that names what is not supported. */
 int op_find(const struct node *node, const struct op **ret, struct error *err);
 

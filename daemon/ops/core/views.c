@@ -15,9 +15,13 @@ int checked_axis(struct builder *b, int64_t axis, int rank) {
     return (int)(axis < 0 ? axis + rank : axis);
 }
 
-struct shape shape_with_axis(struct builder *b, struct shape shape, int axis, int64_t size) {
-    if (shape.rank == LIMIT_RANK)
+static void check_rank(struct builder *b, int rank) {
+    if (rank > LIMIT_RANK)
         fail(b, ERROR_LIMIT, "a tensor would pass the limit of %d dimensions", LIMIT_RANK);
+}
+
+struct shape shape_with_axis(struct builder *b, struct shape shape, int axis, int64_t size) {
+    check_rank(b, shape.rank + 1);
     for (int i = shape.rank++; i > axis; i--)
         shape.dims[i] = shape.dims[i - 1];
     shape.dims[axis] = size;
@@ -117,11 +121,15 @@ struct value *squeeze(struct builder *b, struct value *x, int axis) {
 }
 
 struct value *with_rank(struct builder *b, struct value *x, int rank) {
-    struct shape shape = x->shape;
+    int added = rank - x->shape.rank;
+    struct shape shape = {.rank = rank};
 
-    while (shape.rank < rank)
-        shape = shape_with_axis(b, shape, 0, 1);
-    return shape.rank == x->shape.rank ? x : reshape(b, x, shape);
+    if (added <= 0)
+        return x;
+    check_rank(b, rank);
+    for (int axis = 0; axis < rank; axis++)
+        shape.dims[axis] = axis < added ? 1 : x->shape.dims[axis - added];
+    return reshape(b, x, shape);
 }
 
 struct value *along_axis(struct builder *b, struct value *vector, int axis, int rank) {
