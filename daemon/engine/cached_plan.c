@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "engine/admission.h"
+#include "engine/foresight.h"
 #include "engine/plan_cache.h"
 #include "engine/queue.h"
 #include "engine/rehearsal.h"
@@ -77,6 +78,7 @@ static int try_build(struct cached_plan *plan, struct error *err) {
     ARRAY_FOREACH (dispatch, &segment->plan->dispatches)
         plan->lacked_pipelines |= !gpu_has_pipeline(engine->gpu, &dispatch->pipeline);
     rehearsal_consider(engine, &plan->request, plan->choices_generation);
+    foresight_note(engine, &plan->request);
 
     int result = parallel_for(plan->lacked_pipelines ? 2 : 1, 2, upload_or_compile, &building, err);
     AUTO(weight_set) *weights = building.weights;

@@ -9,6 +9,7 @@
 #include "engine/queue.h"
 #include "engine/state.h"
 #include "engine/tuning.h"
+#include "store/size_store.h"
 #include "tune/tuner.h"
 
 enum {
@@ -84,6 +85,7 @@ int engine_new(const struct engine_config *config, struct engine **ret, struct e
     engine_settle_config(engine);
     recovery_init(engine);
     if (users_new(&engine->config.user_limits, &engine->users, err) < 0 ||
+        size_store_new(config->state_directory, &engine->sizes, err) < 0 ||
         tuning_store_open(config->state_directory, &engine->store, err) < 0 ||
         tuner_new(engine->gpu, engine->store, &engine->tuner, err) < 0 ||
         mailbox_new(&engine->mailbox, err) < 0 || registry_new(&engine->registry, err) < 0 ||
@@ -126,6 +128,7 @@ void engine_free(struct engine *engine) {
     tuner_free(engine->tuner);
     tuning_store_free(engine->store);
     gpu_free(engine->recovery.successor);
+    size_store_free(engine->sizes);
     gpu_free(engine->gpu);
     users_free(engine->users);
     free(engine);

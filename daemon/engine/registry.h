@@ -2,6 +2,7 @@
  * thread. */
 #pragma once
 
+#include "compiler/compiler.h"
 #include "engine/model_files.h"
 #include "graph/model.h"
 
@@ -32,6 +33,7 @@ struct loaded_model {
     struct port_name *input_names, *output_names; /* sorted */
     atomic_uint references;
     atomic_uint plans_built;
+    atomic_uint first_plans[PRECISION_FP16 + 1]; /* compiled for a job's inputs, by precision */
 
     /* Whoever sets `rehearsing` may use `rehearsed`: without and with fp16, and by batch, the
      * generation of the tuned choices at the last rehearsal, plus one. */

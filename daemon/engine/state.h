@@ -11,6 +11,7 @@ struct engine {
     struct gpu *gpu;             /* changes only while no job or task runs */
     struct tuning_store *store;
     struct tuner *tuner;
+    struct size_store *sizes;
 
     struct mailbox *mailbox;
     struct workers *lanes[LANES];

@@ -1,6 +1,7 @@
 /* The calls that make handles, and check. */
 #include <sodium.h>
 
+#include "engine/foresight.h"
 #include "server/call.h"
 
 static int describe_port(struct call *call, const struct symbol *symbol, Vkip__Port *port) {
@@ -110,6 +111,7 @@ static int work_load(struct call *call, struct error *err) {
     }
     if (load_finish(call->load, &call->model, err) < 0)
         return -1;
+    foresight_prepare(call->model);
     return describe_model(call, &result->signature, err);
 }
 

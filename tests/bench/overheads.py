@@ -39,10 +39,15 @@ IDLE_SECONDS = 1
 HOT_RUNS = 3
 PICTURE_SIZES = 100
 UPSCALER_REACH = 20
+ATTENTION_TOKENS = (512, 5120)
+ATTENTION_HEADS = 4
+HEAD_SIZE = 64
+MIB = 1 << 20
 
 
 def new_daemon(arguments: Namespace, *options: str) -> AbstractContextManager[Daemon]:
-    return start_daemon(*options, build=arguments.build, state=arguments.state)
+    config = arguments.config.read_text() if arguments.config else ""
+    return start_daemon(*options, build=arguments.build, config=config, state=arguments.state)
 
 
 def stored(arguments: Namespace, name: str) -> StoredModel:
@@ -193,6 +198,11 @@ def lengths(arguments: Namespace) -> Iterator[Figure]:
         check_without_padding(daemon, model)
         wait_for_background(daemon, arguments.limit)
     with new_daemon(arguments) as daemon:
+        daemon.json("status")
+        start = time.perf_counter()
+        daemon.json("check", model.onnx, *FP16)
+        load_ms = 1000 * (time.perf_counter() - start)
+        loaded = daemon.json("status")
         fresh = run_program(arguments, "lengths", daemon.socket, model.onnx, *drawn)
         status = daemon.json("status")
 
@@ -201,16 +211,54 @@ def lengths(arguments: Namespace) -> Iterator[Figure]:
     require_close(float(np.abs(digests - 1).max()), BOUNDS["fp16"])
     times, hot_mean = np.array(fresh["ms"]), float(np.array(hot["ms"])[last_runs].mean())
     yield Figure(f"{len(drawn)} texts of {len(distinct)} lengths, each hot, mean", hot_mean, "ms")
+    yield Figure("loading the model in a new daemon", load_ms, "ms")
     yield Figure("on a freshly loaded model, mean", float(times.mean()), "ms")
     yield Figure("  the first job", float(times[0]), "ms")
     first_meetings = np.unique(drawn, return_index=True)[1]
     yield Figure("  a new length, median", median(times[first_meetings].tolist()), "ms")
+    yield Figure("  a new length, mean", float(times[first_meetings].mean()), "ms")
+    yield Figure("  a known length, mean", float(np.delete(times, first_meetings).mean()), "ms")
     yield Figure("  the slowest after the first", float(times[1:].max()), "ms")
     yield Figure("fresh over hot", float(times.mean()) / hot_mean, "", "2")
     yield Figure("plans compiled", status["plans"]["builds"])
-    yield Figure("pipelines made", status["pools"]["pipelines_misses"])
-    waits = status["plans"]["pipeline_waits"] - 1
-    yield Figure("jobs after the first that waited for a pipeline", waits, "", "0")
+    yield Figure("pipelines made while loading", loaded["pools"]["pipelines_misses"])
+    waits = status["plans"]["pipeline_waits"] - loaded["plans"]["pipeline_waits"]
+    yield Figure("jobs that waited for a pipeline", waits, "", "0")
+
+
+def attention_memory(daemon: Daemon, tokens: int) -> int:
+    """Some of the rows are checked against float64."""
+    random = np.random.default_rng(0)
+    shape = (1, ATTENTION_HEADS, tokens, HEAD_SIZE)
+    inputs = {name: random.standard_normal(shape, np.float32) for name in "qkv"}
+    scale = np.array(HEAD_SIZE**-0.5, np.float32)
+    nodes = [
+        make_node("Transpose", ["k"], ["columns"], perm=[0, 1, 3, 2]),
+        make_node("MatMul", ["q", "columns"], ["products"]),
+        make_node("Mul", ["products", "scale"], ["scores"]),
+        make_node("Softmax", ["scores"], ["shares"], axis=-1),
+        make_node("MatMul", ["shares", "v"], ["y"]),
+    ]
+    path = daemon.folder / f"attention{tokens}.onnx"
+    path.write_bytes(make_model(nodes, inputs, ["y"], {"scale": scale}).SerializeToString())
+    (found,) = daemon.run(path, *daemon.input_options(inputs), *FP16)
+
+    rows = np.s_[:, :, ::97]
+    q, k, v = (array.astype(np.float64) for array in inputs.values())
+    shares = np.exp(q[rows] @ k.swapaxes(2, 3) * scale)
+    expected = shares / shares.sum(axis=3, keepdims=True) @ v
+    require_close(relative_l2(found[rows], expected), BOUNDS["fp16"])
+    return int(daemon.json("plan", path, *FP16)["activation_bytes"])
+
+
+def attention(arguments: Namespace) -> Iterator[Figure]:
+    """Attention as exporters spell it: two products and a softmax."""
+    with new_daemon(arguments) as daemon:
+        used = [attention_memory(daemon, tokens) for tokens in ATTENTION_TOKENS]
+    for tokens, size in zip(ATTENTION_TOKENS, used, strict=True):
+        yield Figure(f"activations, {ATTENTION_HEADS} heads, {tokens:,} tokens", size / MIB, "MiB")
+        yield Figure("  the scores, were they stored", 2 * ATTENTION_HEADS * tokens**2 / MIB, "MiB")
+    yield Figure("growth for ten times the tokens", used[1] / used[0], "", "10")
 
 
 def pictures(arguments: Namespace) -> Iterator[Figure]:
@@ -238,13 +286,14 @@ def pictures(arguments: Namespace) -> Iterator[Figure]:
 
 
 PARTS: dict[str, Part] = {
-    part.__name__: part for part in (socket, idle, restart, process, lengths, pictures)
+    part.__name__: part for part in (socket, idle, restart, process, lengths, attention, pictures)
 }
 
 
 def main() -> int:
     parser = make_parser(__doc__, PARTS)
     parser.add_argument("--state", type=Path, help="the daemons' state, such as a tuned one")
+    parser.add_argument("--config", type=Path, help="the daemons' configuration file")
     parser.add_argument("--classifier", default="resnet50", help="for restart and process")
     parser.add_argument("--texts", type=int, default=1000, help="jobs of the part lengths")
     parser.add_argument("--longest", type=int, default=512, help="tokens, and a picture's side")

@@ -172,18 +172,23 @@ static void check_sum_of_rows(struct peer *peer, uint64_t model, int64_t length)
     expect_close(output_elements(peer, reply, 0, DTYPE_F32, SHAPE(1, length)), expected, length);
 }
 
-/* The jobs after the first that waited for a pipeline. */
-static uint64_t waits_over_lengths(const char *settings) {
-    static const int64_t lengths[] = {1, 7, 50, 101, 256, 444};
+static uint64_t load_sum_of_rows(struct peer *peer) {
     AUTO(onnx_builder) *b = onnx_builder_new(13);
 
     onnx_input(b, "x", DTYPE_F32, "2,length");
     onnx_node(b, "Split", "x", "first,second");
     onnx_node(b, "Add", "first,second", "y");
     onnx_output(b, "y", DTYPE_F32, NULL);
+    return peer_load(peer, b);
+}
+
+/* The jobs after the first that waited for a pipeline. */
+static uint64_t waits_over_lengths(const char *settings) {
+    static const int64_t lengths[] = {1, 7, 50, 101, 256, 444};
+
     daemon_start(settings);
     AUTO(peer) *peer = peer_connect();
-    uint64_t model = peer_load(peer, b);
+    uint64_t model = load_sum_of_rows(peer);
 
     check_sum_of_rows(peer, model, 64);
     peer_await_counter(peer, "plans", "rehearsing", 0);
@@ -193,6 +198,29 @@ static uint64_t waits_over_lengths(const char *settings) {
     uint64_t waits = peer_counter(peer, "plans", "pipeline_waits") - 1;
     daemon_stop();
     return waits;
+}
+
+/* Runs that many lengths in a new daemon. Returns the plans that loading the model made. */
+static uint64_t plans_made_by_loading(int64_t lengths) {
+    daemon_start("[tuning]\nrehearsals = 12\n");
+    AUTO(peer) *peer = peer_connect();
+    uint64_t model = load_sum_of_rows(peer);
+    uint64_t plans = peer_counter(peer, "plans", "builds");
+
+    /* On a busy machine the load does not wait for the whole rehearsal. */
+    peer_await_counter(peer, "plans", "rehearsing", 0);
+    for (int64_t i = 0; i < lengths; i++)
+        check_sum_of_rows(peer, model, 3 + 37 * i);
+    if (plans > 0)
+        cr_expect_eq(peer_counter(peer, "plans", "pipeline_waits"), plans);
+    daemon_stop();
+    return plans;
+}
+
+Test(tuning, a_model_that_has_met_many_sizes_is_prepared_when_it_is_loaded) {
+    cr_expect_eq(plans_made_by_loading(2), 0);
+    cr_expect_eq(plans_made_by_loading(10), 0);
+    cr_expect_eq(plans_made_by_loading(10), 1);
 }
 
 Test(tuning, a_rehearsal_spares_new_lengths_the_wait_for_pipelines) {
