@@ -24,6 +24,7 @@ struct features {
     VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroup_size;
     VkPhysicalDeviceVulkanMemoryModelFeaturesKHR memory_model;
     VkPhysicalDeviceHostQueryResetFeaturesEXT query_reset;
+    VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR integer_dot;
 #ifdef HAVE_MATRIX_KERNELS
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
 #endif
@@ -47,6 +48,8 @@ static void features_init(struct features *features, const bool extensions[EXTEN
          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES_KHR},
         {extensions[EXTENSION_HOST_QUERY_RESET], &features->query_reset,
          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_HOST_QUERY_RESET_FEATURES_EXT},
+        {extensions[EXTENSION_INTEGER_DOT], &features->integer_dot,
+         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR},
 #ifdef HAVE_MATRIX_KERNELS
         {extensions[EXTENSION_MATRIX], &features->matrix,
          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR},
@@ -118,6 +121,28 @@ static bool multiplies_halves(const VkCooperativeMatrixPropertiesKHR *shape) {
            shape->ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR;
 }
 
+static bool multiplies_bytes(const VkCooperativeMatrixPropertiesKHR *shape) {
+    return shape->scope == VK_SCOPE_SUBGROUP_KHR && !shape->saturatingAccumulation &&
+           shape->AType == VK_COMPONENT_TYPE_SINT8_KHR &&
+           shape->BType == VK_COMPONENT_TYPE_SINT8_KHR &&
+           shape->CType == VK_COMPONENT_TYPE_SINT32_KHR &&
+           shape->ResultType == VK_COMPONENT_TYPE_SINT32_KHR;
+}
+
+static void choose_byte_matrix(struct caps *caps, const VkCooperativeMatrixPropertiesKHR *shapes,
+                               uint32_t count) {
+    for (const VkCooperativeMatrixPropertiesKHR *shape = shapes; shape < shapes + count; shape++) {
+        bool preferred =
+            shape->MSize == PREFERRED_MATRIX_SIDE && shape->NSize == PREFERRED_MATRIX_SIDE;
+        if (!multiplies_bytes(shape) || (caps_have(caps, FEATURE_MATRIX_I8) && !preferred))
+            continue;
+        caps->features |= FEATURE_MATRIX_I8;
+        caps->byte_matrix.m = shape->MSize;
+        caps->byte_matrix.n = shape->NSize;
+        caps->byte_matrix.k = shape->KSize;
+    }
+}
+
 static void choose_matrix(struct gpu *gpu, const struct features *offered) {
     struct caps *caps = &gpu->caps;
     VkCooperativeMatrixPropertiesKHR shapes[MATRIX_SHAPES_MAX];
@@ -149,6 +174,8 @@ static void choose_matrix(struct gpu *gpu, const struct features *offered) {
         caps->matrix.n = shape->NSize;
         caps->matrix.k = shape->KSize;
     }
+    if (offered->float16.shaderInt8 && caps_have(caps, FEATURE_MATRIX_F16 | FEATURE_INTEGER_DOT))
+        choose_byte_matrix(caps, shapes, count);
 }
 #endif
 
@@ -162,6 +189,8 @@ static void choose_features(struct gpu *gpu, const struct physical *physical,
         caps->features |= FEATURE_F64;
     if (offered->float16.shaderFloat16)
         caps->features |= FEATURE_F16_ARITHMETIC;
+    if (offered->integer_dot.shaderIntegerDotProduct && caps_have(caps, FEATURE_NARROW_STORAGE))
+        caps->features |= FEATURE_INTEGER_DOT;
     choose_subgroups(gpu, physical, offered);
 #ifdef HAVE_MATRIX_KERNELS
     choose_matrix(gpu, offered);
@@ -189,6 +218,7 @@ static void choose_extensions(const struct gpu *gpu, const struct physical *phys
     wanted[EXTENSION_SUBGROUP_SIZE] = caps_have(caps, FEATURE_SUBGROUPS);
     wanted[EXTENSION_MEMORY_MODEL] = caps_have(caps, FEATURE_MATRIX_F16);
     wanted[EXTENSION_MATRIX] = caps_have(caps, FEATURE_MATRIX_F16);
+    wanted[EXTENSION_INTEGER_DOT] = caps_have(caps, FEATURE_INTEGER_DOT);
     if (gpu->config.floor)
         return;
     wanted[EXTENSION_HOST_MEMORY] =
@@ -205,6 +235,8 @@ static void enable_features(const struct gpu *gpu, struct features *enabled) {
     enabled->storage16.storageBuffer16BitAccess = caps_have(&gpu->caps, FEATURE_NARROW_STORAGE);
     enabled->storage8.storageBuffer8BitAccess = VK_TRUE;
     enabled->float16.shaderFloat16 = VK_TRUE;
+    enabled->float16.shaderInt8 = caps_have(&gpu->caps, FEATURE_MATRIX_I8);
+    enabled->integer_dot.shaderIntegerDotProduct = VK_TRUE;
     enabled->subgroup_size.computeFullSubgroups = VK_TRUE;
     enabled->subgroup_size.subgroupSizeControl = gpu->pins_subgroups;
     enabled->memory_model.vulkanMemoryModel = VK_TRUE;

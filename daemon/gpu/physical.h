@@ -10,6 +10,7 @@ enum extension {
     EXTENSION_SUBGROUP_SIZE,
     EXTENSION_MEMORY_MODEL,
     EXTENSION_MATRIX,
+    EXTENSION_INTEGER_DOT,
     EXTENSION_HOST_MEMORY,
     EXTENSION_HOST_QUERY_RESET,
     EXTENSION_MEMORY_BUDGET,
@@ -36,6 +37,7 @@ struct physical {
     VkPhysicalDeviceMaintenance3Properties maintenance;
     VkPhysicalDeviceDriverPropertiesKHR driver;
     VkPhysicalDeviceSubgroupSizeControlPropertiesEXT subgroup_sizes;
+    VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR integer_dot;
     VkPhysicalDeviceExternalMemoryHostPropertiesEXT host_memory;
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia_cores;
     VkPhysicalDeviceShaderCorePropertiesAMD amd_cores;

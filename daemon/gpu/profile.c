@@ -56,6 +56,7 @@ void profile_estimate(const struct physical *physical, struct caps *caps) {
     caps->compute_units = counted ? counted : profile->units;
     caps->flops = caps->compute_units * profile->flops;
     caps->bytes_per_second = caps->compute_units * profile->bytes_per_second;
+    caps->fast_integer_dot = physical->integer_dot.integerDotProduct4x8BitPackedSignedAccelerated;
     caps->matrix_flops = caps->flops;
     if (caps_have(caps, FEATURE_MATRIX_F16))
         caps->matrix_flops *= profile->matrix_gain;

@@ -152,6 +152,22 @@ static void divide_work(const struct variant *variant, struct product_parameters
         reciprocal_of(ceil_div(parameters->columns, knobs[KNOB_TILE_COLUMNS]));
 }
 
+void product_launch_unsplit(struct launch *launch, int32_t chunk, uint32_t lanes) {
+    struct product_parameters parameters = matmul_parameters(launch->problem, chunk);
+    struct product_extent extent = product_extent(launch->problem);
+    uint32_t *constants = launch->constants;
+
+    constants[PRODUCT_CHUNK] = chunk;
+    constants[PRODUCT_RAGGED_CHANNELS] = parameters.channels != parameters.padded_channels;
+    constants[PRODUCT_BATCHED] = extent.batches > 1;
+    memcpy(constants + PRODUCT_KNOBS, launch->variant->knobs, KNOB_SPLITS * sizeof(uint32_t));
+    divide_work(launch->variant, &parameters);
+    launch_parameters(launch, &parameters, sizeof parameters);
+    lay_out_frame(launch, lanes);
+    launch->loop_turns = product_loop_turns(&extent, launch->variant);
+    launch->group_count = product_tile_count(&extent, launch->variant);
+}
+
 static void prepare_tiles(struct launch *launch, const struct product_extent *extent) {
     const struct variant *variant = launch->variant;
     const struct caps *caps = launch->caps;

@@ -12,6 +12,7 @@ enum product_algorithm {
 
 struct product_extent {
     uint64_t rows, columns, depth, batches;
+    bool unsplit; /* its shaders cannot split a sum */
 };
 
 struct product_extent product_extent(const struct problem *problem);
@@ -20,6 +21,12 @@ void product_offer(const struct problem *problem, const struct caps *caps, enum 
                    struct variants *variants);
 bool product_accepts(const struct problem *problem, const struct caps *caps,
                      const struct variant *variant);
+
+/* For another family that uses tile.glsl: the `limit` most promising tiles of an algorithm, and the
+ * launch of a matmul whose threads load `chunk` elements and finish `lanes` results at once. */
+void product_offer_tiles(const struct product_extent *extent, const struct caps *caps,
+                         uint32_t algorithm, size_t limit, bool baked, struct variants *variants);
+void product_launch_unsplit(struct launch *launch, int32_t chunk, uint32_t lanes);
 
 uint64_t product_tile_count(const struct product_extent *extent, const struct variant *variant);
 /* The bytes that one workgroup leaves for the last of its split. */

@@ -183,7 +183,7 @@ static bool split_fits(const struct product_extent *extent, const struct variant
     uint64_t steps = ceil_div(extent->depth, variant->knobs[KNOB_TILE_DEPTH]);
 
     return splits == 1 ||
-           (ceil_div(steps, splits) * (splits - 1) < steps &&
+           (!extent->unsplit && ceil_div(steps, splits) * (splits - 1) < steps &&
             product_tile_count(extent, variant) * splits * product_partial_bytes(variant, caps) <=
                 64 * MIB);
 }
@@ -273,6 +273,11 @@ static void offer_best(const struct product_extent *extent, const struct caps *c
     }
     for (size_t i = 0; i < count; i++)
         offer_variant(variants, caps, best[i].variant);
+}
+
+void product_offer_tiles(const struct product_extent *extent, const struct caps *caps,
+                         uint32_t algorithm, size_t limit, bool baked, struct variants *variants) {
+    offer_best(extent, caps, algorithm, MIN(limit, HEAVY_CANDIDATES), baked, variants);
 }
 
 static bool is_tiled_type(const struct problem *problem) {

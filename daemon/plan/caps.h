@@ -25,6 +25,11 @@ enum feature {
     /* Cooperative matrices of halves with fp32 sums, at subgroup scope, of the `matrix` shape, and
      * the Vulkan memory model at device scope. Implies the three bits above other than F64. */
     FEATURE_MATRIX_F16 = 1 << 4,
+    /* Dot products of four packed bytes. Implies FEATURE_NARROW_STORAGE. */
+    FEATURE_INTEGER_DOT = 1 << 5,
+    /* Cooperative matrices of signed bytes with int32 sums, of the `byte_matrix` shape. Implies the
+     * two bits above. */
+    FEATURE_MATRIX_I8 = 1 << 6,
 };
 
 struct caps {
@@ -34,7 +39,7 @@ struct caps {
     uint32_t subgroup_size;
     struct {
         uint32_t m, n, k;
-    } matrix;
+    } matrix, byte_matrix;
 
     uint32_t max_invocations; /* in a one-dimensional workgroup */
     uint32_t max_shared_bytes;
@@ -47,6 +52,7 @@ struct caps {
     /* Estimates. They pick the untuned defaults and split long plans, and never affect results. */
     uint32_t compute_units;
     double flops, matrix_flops, bytes_per_second;
+    bool fast_integer_dot; /* it has an instruction for them */
 };
 
 static inline bool caps_have(const struct caps *caps, uint32_t features) {

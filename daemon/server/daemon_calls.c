@@ -24,6 +24,8 @@ static int list_features(struct call *call, Vkip__Device *message) {
         {"matrix_f16", caps_have(caps, FEATURE_MATRIX_F16)},
         {"external_memory", gpu_shares_memory(gpu)},
         {"dma_buf", gpu_imports_surfaces(gpu)},
+        {"integer_dot", caps_have(caps, FEATURE_INTEGER_DOT)},
+        {"matrix_i8", caps_have(caps, FEATURE_MATRIX_I8)},
         {"host_import", gpu_imports_host_memory(gpu)},
     };
 

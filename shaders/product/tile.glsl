@@ -30,6 +30,10 @@ uvec4 without_padding(uvec4 vector, uint k, bool left);
 /* Writes a vector of one operand's tile to shared memory. */
 void stash(uint stage_start, uint row, uint vector, uvec4 value, bool left);
 void multiply_stage(uint stage_start);
+/* Optional: sees each vector on its way to stash(), and which of the thread's loads it is. */
+#ifndef TAKE_VECTOR
+#define TAKE_VECTOR(load, vector, left) (vector)
+#endif
 
 uint tile_index, split, batch, first_row, first_column;
 
@@ -76,13 +80,13 @@ void stash_tile(uint ring, uint stage_start, uint k) {
         uvec4 value = left_fetched[ring * LEFT_LOADS + i];
         if (loads(i, TILE_ROWS))
             stash(stage_start, loaded_row(i), vector,
-                  RAGGED_CHANNELS ? without_padding(value, k, true) : value, true);
+                  TAKE_VECTOR(i, RAGGED_CHANNELS ? without_padding(value, k, true) : value, true), true);
     }
     UNROLL(i, RIGHT_LOADS) {
         uvec4 value = right_fetched[ring * RIGHT_LOADS + i];
         if (loads(i, TILE_COLUMNS))
             stash(stage_start, loaded_row(i), vector,
-                  RAGGED_CHANNELS ? without_padding(value, k, false) : value, false);
+                  TAKE_VECTOR(i, RAGGED_CHANNELS ? without_padding(value, k, false) : value, false), false);
     }
 }
 

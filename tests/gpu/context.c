@@ -54,7 +54,8 @@ Test(context, leaves_the_matrix_units_off_when_told_to) {
     const struct caps *all = gpu_caps(test_gpu());
     bool same_identity = strcmp(gpu_device(gpu)->identity, gpu_device(test_gpu())->identity) == 0;
 
-    cr_assert_eq(gpu_caps(gpu)->features, all->features & ~FEATURE_MATRIX_F16);
+    cr_assert_eq(gpu_caps(gpu)->features,
+                 all->features & ~(FEATURE_MATRIX_F16 | FEATURE_MATRIX_I8));
     cr_assert_eq(same_identity, !caps_have(all, FEATURE_MATRIX_F16));
 }
 

@@ -3,9 +3,10 @@
 const struct caps large_nvidia_caps = {
     .vendor = VENDOR_NVIDIA,
     .features = FEATURE_NARROW_STORAGE | FEATURE_SUBGROUPS | FEATURE_F64 | FEATURE_F16_ARITHMETIC |
-                FEATURE_MATRIX_F16,
+                FEATURE_MATRIX_F16 | FEATURE_INTEGER_DOT | FEATURE_MATRIX_I8,
     .subgroup_size = 32,
     .matrix = {16, 16, 16},
+    .byte_matrix = {16, 16, 32},
     .max_invocations = 1024,
     .max_shared_bytes = 48 * KIB,
     .max_buffer_range = UINT32_MAX,
@@ -15,6 +16,7 @@ const struct caps large_nvidia_caps = {
     .flops = 60e12,
     .matrix_flops = 600e12,
     .bytes_per_second = 3e12,
+    .fast_integer_dot = true,
 };
 
 const struct caps mali_caps = {

@@ -1,4 +1,7 @@
-/* The float kernels are much faster than the integer one, and just as exact on these operands: a
+/* Matmuls have a kernel for bytes. Convolutions, and matmuls whose zero points change along the
+ * sum, become products of floats.
+ *
+ * The float kernels are much faster than the integer one, and just as exact on these operands: a
  * half holds any difference of two 8-bit numbers, and fp32 any sum up to 2^24. So the depth is cut
  * into parts whose sums cannot pass that, and the parts are added as int32. The cast to int32 also
  * keeps each sum from being stored as a half. */
@@ -6,6 +9,7 @@
 
 #include <float.h>
 
+#include "kernels/byte_product.h"
 #include "ops/core/product.h"
 
 enum {
@@ -79,6 +83,41 @@ static struct value *exact_product(struct builder *b, struct quantised left, str
     return total;
 }
 
+static bool is_centred(struct builder *b, struct quantised x) {
+    if (!x.zero_point->folded)
+        return false;
+    struct ints zeros = known_ints(b, x.zero_point);
+    for (size_t i = 0; i < zeros.count; i++)
+        if (zeros.items[i] != (x.elements->dtype == DTYPE_U8 ? -INT8_MIN : 0))
+            return false;
+    return true;
+}
+
+static struct value *zeros_of_results(struct builder *b, struct quantised x,
+                                      const struct matmul_form *form) {
+    if (x.zero_point->shape.rank == 0)
+        return broadcast(b, x.zero_point, form->computed);
+    return reshape(b, broadcast(b, x.zero_point, form->matrices), form->computed);
+}
+
+static struct value *byte_matmul(struct builder *b, struct quantised left, struct quantised right) {
+    struct matmul_form form = matmul_form(b, left.elements, right.elements);
+    struct byte_matmul_attributes attributes = {{is_centred(b, left), is_centred(b, right)}};
+
+    if (!form.left)
+        return filled(b, DTYPE_I32, form.result, 0);
+    return reshape(b,
+                   kernel_value(b, &byte_matmul_kernel, &attributes, sizeof attributes,
+                                VALUES(form.left, form.right, zeros_of_results(b, left, &form),
+                                       zeros_of_results(b, right, &form)),
+                                DTYPE_I32, form.computed),
+                   form.result);
+}
+
+static bool varies_along(struct quantised x, int axis) {
+    return x.zero_point->shape.rank > 0 && x.zero_point->shape.dims[axis] != 1;
+}
+
 struct value *integer_matmul(struct builder *b, struct quantised left, struct quantised right) {
     expect_rank(b, left.elements, "the left operand", 1, LIMIT_RANK);
     expect_rank(b, right.elements, "the right operand", 1, LIMIT_RANK);
@@ -87,6 +126,8 @@ struct value *integer_matmul(struct builder *b, struct quantised left, struct qu
         .terms = 1,
     };
 
+    if (!varies_along(left, depth.axes[0]) && !varies_along(right, depth.axes[1]))
+        return byte_matmul(b, left, right);
     depth.length = right.elements->shape.dims[depth.axes[1]];
     return exact_product(b, left, right, &depth);
 }

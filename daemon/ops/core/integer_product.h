@@ -5,7 +5,7 @@
 
 struct quantised {
     struct value *elements;
-    struct value *zero_point; /* of the same type; it broadcasts to the elements */
+    struct value *zero_point; /* of the same type; a scalar, or of the elements' rank */
 };
 
 /* As matmul() and convolve(). */

@@ -26,16 +26,18 @@ static struct value *with_batch(struct builder *b, struct value *x, struct shape
         b, x, SHAPE(shape_count(&batch), x->shape.dims[batch.rank], x->shape.dims[batch.rank + 1]));
 }
 
-struct value *matmul(struct builder *b, struct value *left, struct value *right) {
+struct matmul_form matmul_form(struct builder *b, struct value *left, struct value *right) {
     expect_rank(b, left, "the left operand", 1, LIMIT_RANK);
     expect_rank(b, right, "the right operand", 1, LIMIT_RANK);
     if (right->shape.rank == 1) {
-        struct value *product = matmul(b, left, unsqueeze(b, right, 1));
-        return squeeze(b, product, product->shape.rank - 1);
+        struct matmul_form form = matmul_form(b, left, unsqueeze(b, right, 1));
+        form.result = shape_without_axis(form.result, form.result.rank - 1);
+        return form;
     }
     if (left->shape.rank == 1) {
-        struct value *product = matmul(b, unsqueeze(b, left, 0), right);
-        return squeeze(b, product, product->shape.rank - 2);
+        struct matmul_form form = matmul_form(b, unsqueeze(b, left, 0), right);
+        form.result = shape_without_axis(form.result, form.result.rank - 2);
+        return form;
     }
 
     struct shape left_batch = left->shape;
@@ -43,7 +45,6 @@ struct value *matmul(struct builder *b, struct value *left, struct value *right)
     left_batch.rank -= 2;
     right_batch.rank -= 2;
     int64_t depth = left->shape.dims[left_batch.rank + 1];
-    expect_one_type(b, left, right);
     if (depth != right->shape.dims[right_batch.rank])
         fail(b, ERROR_INVALID_ARGUMENT, "cannot multiply the matrices %s and %s",
              SHAPE_TEXT(&left->shape), SHAPE_TEXT(&right->shape));
@@ -51,16 +52,27 @@ struct value *matmul(struct builder *b, struct value *left, struct value *right)
     struct shape batch = broadcast_shapes(b, left_batch, right_batch);
     struct shape shape = shape_with_axis(b, batch, batch.rank, left->shape.dims[left_batch.rank]);
     shape = shape_with_axis(b, shape, shape.rank, right->shape.dims[right_batch.rank + 1]);
+    struct matmul_form form = {.matrices = shape, .result = shape};
     if (depth == 0)
-        return filled(b, left->dtype, shape, 0);
+        return form;
 
-    right = with_batch(b, move_axis(b, right, right_batch.rank, right_batch.rank + 1), batch);
-    left = with_batch(b, left, batch);
-    struct shape computed = left->shape;
-    computed.dims[computed.rank - 1] = shape.dims[shape.rank - 1];
-    return reshape(
-        b, kernel_value(b, &matmul_kernel, NULL, 0, VALUES(left, right), left->dtype, computed),
-        shape);
+    form.right = with_batch(b, move_axis(b, right, right_batch.rank, right_batch.rank + 1), batch);
+    form.left = with_batch(b, left, batch);
+    form.computed = form.left->shape;
+    form.computed.dims[form.computed.rank - 1] = shape.dims[shape.rank - 1];
+    return form;
+}
+
+struct value *matmul(struct builder *b, struct value *left, struct value *right) {
+    expect_one_type(b, left, right);
+    struct matmul_form form = matmul_form(b, left, right);
+
+    if (!form.left)
+        return filled(b, left->dtype, form.result, 0);
+    return reshape(b,
+                   kernel_value(b, &matmul_kernel, NULL, 0, VALUES(form.left, form.right),
+                                left->dtype, form.computed),
+                   form.result);
 }
 
 static bool is_tiled_type(enum dtype dtype) {

@@ -7,6 +7,15 @@
 /* NumPy's matmul. */
 struct value *matmul(struct builder *b, struct value *left, struct value *right);
 
+/* A matmul as its kernels take it. */
+struct matmul_form {
+    struct value *left, *right; /* NULL when the sums have no terms */
+    /* Shapes of the same elements: the kernel's, with vectors taken as matrices, and NumPy's. */
+    struct shape computed, matrices, result;
+};
+
+struct matmul_form matmul_form(struct builder *b, struct value *left, struct value *right);
+
 /* x is [batch, channels, spatial...], and weights [outputs, channels / groups, window...]. */
 struct value *convolve(struct builder *b, struct value *x, struct value *weights,
                        const struct window *window, int64_t groups);
