@@ -35,7 +35,7 @@ static int adopt(struct rig *rig, const struct plan *plan, struct view *view, st
     /* The output is filled before it is checked, so it needs no data. */
     if ((index == 0 ? gpu_buffer_new(rig->gpu, memory, GPU_USE_TUNING, storage->bytes,
                                      &rig->buffers[index], err)
-                    : data_make_up(rig->gpu, memory, view, storage->bytes, index,
+                    : data_make_up(rig->gpu, memory, view, storage->bytes, index, true,
                                    &rig->buffers[index], err)) < 0)
         return -1;
     rig->buffer_count++;

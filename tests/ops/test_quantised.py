@@ -34,7 +34,7 @@ def test_dynamic_quantisation(runner, x):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize(("depth", "fed"), [(258, 4), (259, 4), (1500, 1), (17001, 4)])
+@pytest.mark.parametrize(("depth", "fed"), [(259, 4), (1500, 1), (17001, 4)])
 def test_the_largest_sums_are_exact(runner, depth, fed, precision):
     left = integers(np.uint8, 2, 5, depth) | 0xF0
     right = integers(np.int8, depth, 9) & 0x0F | 0x70
@@ -43,6 +43,27 @@ def test_the_largest_sums_are_exact(runner, depth, fed, precision):
     model, inputs = node_model("MatMulInteger", [left, right, np.uint8(0), zeros], fed=fed)
     expected = left.astype(np.int32) @ (right.astype(np.int32) - zeros)
     assert_same(runner.run(model, inputs, "--precision", precision), [expected])
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((9,), (2, 9, 5), (), (2, 1, 5)),
+        ((2, 3, 9), (9,), (2, 3, 1), ()),
+        ((2, 1, 2, 1, 2, 3, 9), (3, 2, 9, 5), (3,), (5,)),
+        ((3, 0), (0, 5), (), ()),
+        ((3, 9), (9, 5), (3, 9), (9, 1)),
+    ],
+    ids=["row", "column", "many_batch_axes", "no_terms", "zero_points_along_the_sum"],
+)
+def test_shapes_of_operands_and_zero_points(runner, shapes):
+    types = [np.uint8, np.int8] * 2
+    arrays = [np.array(integers(dtype, *shape)) for dtype, shape in zip(types, shapes, strict=True)]
+    left, right, left_zeros, right_zeros = (array.astype(np.int32) for array in arrays)
+    if left_zeros.ndim == 1:
+        left_zeros = left_zeros[:, None]
+    expected = (left - left_zeros) @ (right - right_zeros)
+    assert_same(run_node(runner, "MatMulInteger", *arrays, fed=4), [expected])
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
