@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "gpu/surface.h"
+#include "gpu/weight_images.h"
 
 #define HOST_HANDLE VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
 
@@ -157,6 +158,7 @@ struct gpu_buffer *gpu_buffer_ref(struct gpu_buffer *buffer) {
 void gpu_buffer_free(struct gpu_buffer *buffer) {
     if (!buffer || --buffer->references > 0)
         return;
+    weight_images_free(buffer);
     release_handles(buffer);
     external_memory_free(buffer);
     surface_free(buffer->gpu, buffer->surface);

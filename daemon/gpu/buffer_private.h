@@ -14,6 +14,7 @@ struct gpu_buffer {
     void *data;
 
     enum gpu_use use;
+    struct weight_texture *textures;
     struct allocation allocation; /* of a buffer from the pools */
     struct gpu_mapping mapping;   /* of a wrapped one */
     VkDeviceMemory imported;

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/parallel.h"
 #include "gpu/instance.h"
+#include "gpu/weight_images.h"
 
 /* What a dispatch costs before it does any work, and the share of the peak that kernels reach. */
 #define DISPATCH_NS 2000.0
@@ -285,6 +286,28 @@ int gpu_compile_plan(struct gpu *gpu, const struct plan *plan, struct error *err
     return 0;
 }
 
+static int bind_images(struct gpu_executable *executable, struct error *err) {
+    const struct plan *plan = executable->plan;
+
+    executable->texture_sets.set = SET_OF_TEXTURE;
+    for (size_t i = 0; i < plan->dispatches.count; i++) {
+        const struct dispatch *dispatch = &plan->dispatches.items[i];
+        if (dispatch->image.width == 0)
+            continue;
+        if (!executable->images)
+            executable->images = calloc(plan->dispatches.count, sizeof(VkDescriptorSet));
+        if (!executable->images)
+            return error_no_memory(err);
+
+        uint32_t weight = plan->storages.items[dispatch->slots[dispatch->image.slot]].index;
+        VkDescriptorSet *set = &executable->images[i];
+        if (descriptor_pile_take(&executable->texture_sets, executable->gpu, set, err) < 0 ||
+            weight_image_bind(executable->weights[weight], &dispatch->image, *set, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int gpu_executable_new(struct gpu *gpu, const struct plan *plan, struct gpu_buffer *const *weights,
                        enum gpu_compile compile, struct gpu_executable **ret, struct error *err) {
     AUTO(gpu_executable) *executable = calloc(1, sizeof *executable);
@@ -303,7 +326,7 @@ int gpu_executable_new(struct gpu *gpu, const struct plan *plan, struct gpu_buff
         executable->weights[i] = gpu_buffer_ref(weights[i]);
     }
     if (gpu_check_alive(gpu, err) < 0 || check_plan(gpu, plan, weights, err) < 0 ||
-        divide(executable, err) < 0 ||
+        divide(executable, err) < 0 || bind_images(executable, err) < 0 ||
         obtain_pipelines(gpu, plan, compile, &executable->pipelines, err) < 0)
         return -1;
     *ret = TAKE(executable);
@@ -314,6 +337,8 @@ void gpu_executable_free(struct gpu_executable *executable) {
     if (!executable || --executable->references > 0)
         return;
     release_pipelines(executable->gpu, executable->plan, executable->pipelines);
+    descriptor_pile_release(&executable->texture_sets, executable->gpu);
+    free(executable->images);
     for (size_t i = 0; executable->weights && i < executable->plan->weights.count; i++)
         gpu_buffer_free(executable->weights[i]);
     free(executable->weights);

@@ -39,6 +39,8 @@ struct gpu_executable {
     pipeline_id *pipelines; /* by dispatch */
     struct gpu_buffer **weights;
     uint64_t estimate_ns;
+    struct descriptor_pile texture_sets;
+    VkDescriptorSet *images; /* by dispatch; NULL if none has one */
 
     struct range head, body, tail;
     /* A short plan has none: each binding records it whole, since every

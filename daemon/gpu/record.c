@@ -114,6 +114,9 @@ void record_dispatches(const struct gpu_instance *instance, const struct binding
                               pipeline_handle(gpu->pipelines, pipelines[i]));
         vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, gpu->pipeline_layout, 0,
                                 1, &set, 0, NULL);
+        if (dispatch->image.width > 0)
+            vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, gpu->pipeline_layout,
+                                    SET_OF_TEXTURE, 1, &instance->executable->images[i], 0, NULL);
         vkCmdDispatch(commands, dispatch->groups[0], dispatch->groups[1], dispatch->groups[2]);
     }
 }

@@ -159,8 +159,21 @@ static int check_extent(const struct launch *launch, struct error *err) {
     return 0;
 }
 
+static bool lacks_weights(const struct plan *plan, const struct problem *problem,
+                          const struct variant *variant) {
+    return problem->kernel->sampling_algorithms >> variant->algorithm % KERNEL_SHADERS & 1 &&
+           plan->storages.items[problem->inputs[1].storage].space != SPACE_WEIGHT;
+}
+
 int kernel_dispatch(struct plan *plan, const struct problem *problem, const struct variant *variant,
                     const struct caps *caps, struct dispatch *ret, struct error *err) {
+    struct variant fallback;
+
+    if (lacks_weights(plan, problem, variant)) {
+        kernel_choose(problem, caps, NULL, &fallback);
+        variant = &fallback;
+    }
+
     struct launch launch = {.plan = plan, .problem = problem, .variant = variant, .caps = caps};
     struct dispatch dispatch = {.problem = *problem, .variant = *variant, .label = ""};
     uint32_t block[PARAMETER_BLOCK_BYTES / 4] = {0};
@@ -178,6 +191,7 @@ int kernel_dispatch(struct plan *plan, const struct problem *problem, const stru
         return -1;
 
     dispatch.shader = launch.shader;
+    dispatch.image = launch.image;
     dispatch.fault = problem->kernel->fault;
     dispatch.groups[1] = (uint32_t)MAX(ceil_div(launch.group_count, GROUPS_PER_ROW), 1);
     dispatch.groups[0] = (uint32_t)ceil_div(launch.group_count, dispatch.groups[1]);

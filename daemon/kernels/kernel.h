@@ -52,6 +52,9 @@ struct kernel {
     enum narrowing input_narrowing[KERNEL_INPUTS], output_narrowing;
     /* The output starts as a copy of input 0, which is not bound, and is updated in place. */
     bool updates_input;
+    /* A bit for each algorithm that samples input 1 as an image. Where that input is no weight, the
+     * default runs instead. */
+    uint32_t sampling_algorithms;
     /* Two launches on equal inputs may differ, so they are never merged. */
     bool random;
     /* What it means when the shader calls fault(), if it ever does. */

@@ -44,6 +44,7 @@ struct launch {
         enum space space; /* with `bytes`: memory of the dispatch's own */
         uint64_t bytes;
     } slots[SLOTS];
+    struct weight_image image;
 
     uint32_t lanes;
     struct frame_parameters frame;

@@ -5,6 +5,7 @@
 #include "kernels/launch.h"
 
 extern const struct shader product_tiled_shader, product_matrix_shader, product_direct_shader;
+extern const struct shader product_textured_shader;
 
 /* Kernel constants of product_matrix.comp. */
 enum {
@@ -207,7 +208,7 @@ static int prepare(struct launch *launch, struct error *err) {
         parameters.per_out_height = reciprocal_of(parameters.left.out_height);
     }
     launch->loop_turns = product_loop_turns(&extent, variant);
-    if (variant->algorithm != PRODUCT_DIRECT)
+    if (variant->algorithm < PRODUCT_DIRECT)
         divide_work(variant, &parameters);
     launch->constants[PRODUCT_BATCHED] = extent.batches > 1;
     launch_parameters(launch, &parameters, sizeof parameters);
@@ -216,21 +217,39 @@ static int prepare(struct launch *launch, struct error *err) {
         launch->constants[PRODUCT_KNOBS] = problem->inputs[0].dtype;
         lay_out_frame(launch, 1);
         launch->group_count = ceil_div(launch_item_count(launch), variant->workgroup[0]);
+    } else if (variant->algorithm == PRODUCT_TEXTURED) {
+        lay_out_frame(launch, chunk);
+        product_launch_textured(launch, &extent);
     } else {
         prepare_tiles(launch, &extent);
     }
     return 0;
 }
 
+static void offer(const struct problem *problem, const struct caps *caps, enum effort effort,
+                  struct variants *variants) {
+    product_offer(problem, caps, effort, variants);
+    if (is_conv(problem))
+        product_offer_textured(problem, caps, effort, variants);
+}
+
+static bool accepts(const struct problem *problem, const struct caps *caps,
+                    const struct variant *variant) {
+    if (variant->algorithm == PRODUCT_TEXTURED)
+        return is_conv(problem) && product_accepts_textured(problem, caps, variant);
+    return product_accepts(problem, caps, variant);
+}
+
 #define PRODUCT_KERNEL(kernel_name, layout)                                                   \
     {                                                                                         \
         .name = (kernel_name),                                                                \
-        .shaders = {&product_tiled_shader, &product_matrix_shader, &product_direct_shader},   \
+        .shaders = {&product_tiled_shader, &product_matrix_shader, &product_direct_shader,    \
+                    &product_textured_shader},                                                \
+        .sampling_algorithms = 1 << PRODUCT_TEXTURED,                                         \
         .program_operands = SLOTS - 1 - PRODUCT_COUNTERS_SLOT,                                \
         .input_layouts = {layout, LAYOUT_ROWS}, .output_layout = (layout),                    \
         .input_narrowing = {NARROW_ALWAYS, NARROW_ALWAYS}, .output_narrowing = NARROW_ALWAYS, \
-        .describe = describe, .offer = product_offer, .accepts = product_accepts,             \
-        .prepare = prepare,                                                                   \
+        .describe = describe, .offer = offer, .accepts = accepts, .prepare = prepare,         \
     }
 
 const struct kernel matmul_kernel = PRODUCT_KERNEL("matmul", LAYOUT_ROWS);

@@ -7,7 +7,8 @@
 enum product_algorithm {
     PRODUCT_TILED,
     PRODUCT_MATRIX,
-    PRODUCT_DIRECT
+    PRODUCT_DIRECT,
+    PRODUCT_TEXTURED /* for convolutions */
 };
 
 struct product_extent {
@@ -32,3 +33,10 @@ uint64_t product_tile_count(const struct product_extent *extent, const struct va
 /* The bytes that one workgroup leaves for the last of its split. */
 uint64_t product_partial_bytes(const struct variant *variant, const struct caps *caps);
 uint64_t product_loop_turns(const struct product_extent *extent, const struct variant *variant);
+
+/* product_textured.c */
+void product_offer_textured(const struct problem *problem, const struct caps *caps,
+                            enum effort effort, struct variants *variants);
+bool product_accepts_textured(const struct problem *problem, const struct caps *caps,
+                              const struct variant *variant);
+void product_launch_textured(struct launch *launch, const struct product_extent *extent);

@@ -87,6 +87,14 @@ enum {
 };
 const char *variant_format(const struct variant *variant, char text[VARIANT_TEXT_MAX]);
 
+/* The weights in a slot as an RGBA image, which the shader gets at SET_OF_TEXTURE. Sizes count
+ * texels of four elements. Compared with memcmp. */
+struct weight_image {
+    uint32_t slot, dtype;
+    uint32_t width, height; /* 0: there is none */
+    uint32_t offset, pitch;
+};
+
 /* All pipelines share one layout: bindings 0 to SLOTS - 1 are storage buffers, and binding SLOTS is
  * a uniform buffer, PARAMETER_BLOCK_BYTES long, at `parameters` in the plan's literals. */
 struct dispatch {
@@ -94,6 +102,7 @@ struct dispatch {
     uint32_t groups[3];
     storage_id slots[SLOTS]; /* NO_STORAGE: never accessed, so any buffer will do */
     uint32_t written_slots;  /* bit mask */
+    struct weight_image image;
     uint64_t parameters;
     bool barrier;      /* everything before must finish first */
     storage_id status; /* its cell, or NO_STORAGE */

@@ -1,7 +1,7 @@
 /* Pad, Conv, bias, residual and leaky ReLU, against the same in float64. */
 #include <criterion/criterion.h>
 
-#include "kernels/convolution.h"
+#include "kernels/product.h"
 #include "tests/support/device.h"
 #include "tests/support/onnx_builder.h"
 #include "tests/support/run_model.h"
@@ -15,6 +15,7 @@ struct conv_case {
     int64_t pads[4];
     const char *border; /* of a Pad before it, or NULL */
     int64_t margins[4];
+    uint32_t textured_pixels; /* nonzero: the weights are sampled from an image */
 };
 
 static void close_gpu(void) {
@@ -91,6 +92,30 @@ static struct model *conv_model(const struct conv_case *c, const float *weights,
     return onnx_builder_model(b);
 }
 
+struct textured_choice {
+    struct choices choices;
+    uint32_t pixels;
+};
+
+static enum match find_textured(const struct choices *choices, const struct tuning_key *key,
+                                struct variant *ret) {
+    uint32_t pixels = CONTAINER_OF(choices, struct textured_choice, choices)->pixels;
+
+    *ret = (struct variant){PRODUCT_TEXTURED, {64, 1, 1}, {pixels}, .baked = 1};
+    return pixels > 0 && strcmp(key->family, conv_kernel.name) == 0 ? MATCH_NEAREST : MATCH_NONE;
+}
+
+static bool samples_weights(const struct trial *trial, const struct caps *caps) {
+    AUTO(segment) *segment = NULL;
+    struct error err;
+    bool samples = false;
+
+    cr_assert_eq(trial_compile(trial, caps, &segment, &err), 0, "%s", err.text);
+    ARRAY_FOREACH (dispatch, &segment->plan->dispatches)
+        samples |= dispatch->image.width > 0;
+    return samples;
+}
+
 static void check(const struct kernel *family, struct conv_case c) {
     int64_t group_channels = c.channels / c.groups;
     int64_t taps = c.window[0] * c.window[1];
@@ -119,6 +144,9 @@ static void check(const struct kernel *family, struct conv_case c) {
 
     AUTO(model) *model = conv_model(&c, weights, bias);
     struct trial trial = {model, {{DTYPE_F32, in, x}, {DTYPE_F32, out, skip}}};
+    struct textured_choice textured = {{find_textured}, c.textured_pixels};
+    trial.choices = &textured.choices;
+    cr_expect_eq(samples_weights(&trial, gpu_caps(test_gpu())), c.textured_pixels > 0);
     expect_result(&trial, expected, count, 1e-6);
     trial.precision = PRECISION_FP16;
     /* Only the result is rounded, to 11 bits. */
@@ -168,6 +196,56 @@ Test(conv, takes_in_each_kind_of_pad) {
         c.groups = c.outputs = c.channels;
         check(NULL, c);
     }
+}
+
+Test(conv, weights_from_an_image) {
+    check(NULL, (struct conv_case){2,
+                                   18,
+                                   15,
+                                   3,
+                                   {5, 7},
+                                   {3, 3},
+                                   {1, 2},
+                                   {1, 1},
+                                   {1, 0, 0, 1},
+                                   "constant",
+                                   {2, 1, 3, 2},
+                                   .textured_pixels = 8});
+    check(NULL,
+          (struct conv_case){1, 64, 24, 1, {3, 5}, {1, 1}, {1, 1}, {1, 1}, .textured_pixels = 2});
+}
+
+Test(conv, computed_weights_are_not_sampled) {
+    AUTO(onnx_builder) *b = onnx_builder_new(17);
+    struct textured_choice textured = {{find_textured}, 4};
+
+    onnx_input(b, "x", DTYPE_F32, NULL);
+    onnx_input(b, "w", DTYPE_F32, NULL);
+    onnx_node(b, "Conv", "x,w", "y");
+    onnx_output(b, "y", DTYPE_F32, NULL);
+    AUTO(model) *model = onnx_builder_model(b);
+    struct trial trial = {model,
+                          {{DTYPE_F32, SHAPE(1, 8, 9, 9)}, {DTYPE_F32, SHAPE(16, 8, 3, 3)}},
+                          .choices = &textured.choices};
+    cr_expect(!samples_weights(&trial, &mali_caps));
+}
+
+Test(conv, mali_tries_sampled_weights) {
+    AUTO_FREE float *weights = random_floats((size_t)16 * 8 * 9, 1);
+    AUTO(model) *model = conv_model(
+        &(struct conv_case){1, 8, 16, 1, {9, 9}, {3, 3}, {1, 1}, {1, 1}}, weights, weights);
+    struct trial trial = {model, {{DTYPE_F32, SHAPE(1, 8, 9, 9)}, {DTYPE_F32, SHAPE(1, 16, 7, 7)}}};
+    AUTO(segment) *segment = NULL;
+    struct variants variants = {0};
+    struct error err;
+
+    cr_assert_eq(trial_compile(&trial, &mali_caps, &segment, &err), 0, "%s", err.text);
+    ARRAY_FOREACH (dispatch, &segment->plan->dispatches)
+        if (dispatch->problem.kernel == &conv_kernel)
+            kernel_variants(&dispatch->problem, &mali_caps, EFFORT_WIDE, &variants);
+    cr_assert_gt(variants.count, 1);
+    cr_expect_neq(variants.items[0].algorithm, PRODUCT_TEXTURED);
+    cr_expect_eq(variants.items[variants.count - 1].algorithm, PRODUCT_TEXTURED);
 }
 
 Test(conv, every_depthwise_variant) {

@@ -27,6 +27,7 @@ const struct caps mali_caps = {
     .max_shared_bytes = 32 * KIB,
     .max_buffer_range = 256 * MIB,
     .max_buffer_bytes = 2 * GIB,
+    .max_texture_side = 16384,
     .max_loop_turns = UINT32_MAX,
     .compute_units = 4,
     .flops = 0.4e12,

@@ -1,0 +1,83 @@
+/* The convolution that reads its weights from an image. It is never a default: only the tuner can
+ * tell whether it wins. */
+#include "kernels/launch.h"
+#include "kernels/product.h"
+
+enum {
+    TEXEL_ELEMENTS = 4,
+    KNOB_PIXELS = 0, /* of a thread */
+};
+
+static const struct {
+    uint32_t pixels, threads;
+} parts[] = {{4, 64}, {2, 64}, {1, 64}, {4, 128}, {8, 64}};
+
+/* The filters of all groups, one below another. */
+static bool lay_out(const struct problem *problem, const struct caps *caps,
+                    struct weight_image *ret) {
+    const struct view *weights = &problem->inputs[1];
+    struct view filters;
+
+    if ((weights->dtype != DTYPE_F16 && weights->dtype != DTYPE_F32) ||
+        weights->dims[2] % TEXEL_ELEMENTS != 0 ||
+        !view_reshape(weights,
+                      &SHAPE((int64_t)weights->dims[0] * weights->dims[1], weights->dims[2]),
+                      &filters))
+        return false;
+
+    int32_t pitch = filters.dims[0] > 1 ? filters.strides[0] : filters.dims[1];
+    *ret = (struct weight_image){
+        .slot = 2,
+        .dtype = weights->dtype,
+        .width = filters.dims[1] / TEXEL_ELEMENTS,
+        .height = filters.dims[0],
+        .offset = filters.offset / TEXEL_ELEMENTS,
+        .pitch = pitch / TEXEL_ELEMENTS,
+    };
+    return pitch >= filters.dims[1] && MIN(ret->width, ret->height) > 0 &&
+           MAX(ret->pitch, ret->height) <= caps->max_texture_side;
+}
+
+static bool fits(const struct problem *problem, const struct caps *caps) {
+    struct weight_image image;
+
+    return lay_out(problem, caps, &image) && product_extent(problem).depth <= caps->max_loop_turns;
+}
+
+static struct variant variant_of(size_t part) {
+    return (struct variant){PRODUCT_TEXTURED,
+                            {parts[part].threads, 1, 1},
+                            .knobs[KNOB_PIXELS] = parts[part].pixels,
+                            .baked = 1};
+}
+
+/* Elsewhere it is unlikely to win, so only a heavy search tries it, and only its first part. */
+void product_offer_textured(const struct problem *problem, const struct caps *caps,
+                            enum effort effort, struct variants *variants) {
+    bool favoured = caps->vendor == VENDOR_ADRENO || caps->vendor == VENDOR_MALI;
+
+    if (effort < (favoured ? EFFORT_WIDE : EFFORT_HEAVY) || !fits(problem, caps))
+        return;
+    for (size_t i = 0; i < (favoured ? COUNT_OF(parts) : 1); i++)
+        offer_variant(variants, caps, variant_of(i));
+}
+
+bool product_accepts_textured(const struct problem *problem, const struct caps *caps,
+                              const struct variant *variant) {
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        struct variant listed = variant_of(i);
+        if (memcmp(&listed, variant, sizeof listed) == 0)
+            return fits(problem, caps);
+    }
+    return false;
+}
+
+void product_launch_textured(struct launch *launch, const struct product_extent *extent) {
+    uint32_t pixels = launch->variant->knobs[KNOB_PIXELS];
+    uint64_t threads = extent->batches * ceil_div(extent->rows, pixels) *
+                       ceil_div(extent->columns, TEXEL_ELEMENTS);
+
+    lay_out(launch->problem, launch->caps, &launch->image);
+    launch->constants[PRODUCT_KNOBS] = pixels;
+    launch->group_count = ceil_div(threads, launch->variant->workgroup[0]);
+}
