@@ -18,6 +18,7 @@ import skimage.data
 from onnx.helper import make_node
 from PIL import Image
 
+from tests.bench.frames import frame_and_tensor
 from tests.bench.parts import Figure, Part, WrongResultError, make_parser, require_close, run_parts
 from tests.models.catalog import PHOTOGRAPHS
 from tests.models.store import (
@@ -285,8 +286,28 @@ def pictures(arguments: Namespace) -> Iterator[Figure]:
     yield Figure("sizes that waited for a pipeline", waits, "", "few")
 
 
+def frames(arguments: Namespace) -> Iterator[Figure]:
+    """A 1080p NV12 frame into the detector, against the ready tensor."""
+    model = stored(arguments, "detector")
+    frame, tensor = frame_and_tensor(model.inputs(1)["picture"].shape[-1])
+    with new_daemon(arguments) as daemon:
+        frame.tofile(daemon.folder / "frame")
+        tensor.tofile(daemon.folder / "tensor")
+        times = run_program(arguments, "frames", daemon.socket, model.onnx, daemon.folder)
+        found, expected = (
+            np.fromfile(daemon.folder / f"{name}.out", np.float32) for name in ("frame", "tensor")
+        )
+    # Each of the two has the error of fp16.
+    require_close(relative_l2(found, expected), 2 * BOUNDS["fp16"])
+    for name, label in (("tensor", "a ready fp32 tensor"), ("frame", "a 1080p NV12 frame")):
+        yield Figure(f"{model.name} on {label}", median(times[name]), "ms")
+        yield Figure("  on the device", median(times[f"{name}_gpu"]), "ms")
+    yield Figure("frame over tensor", median(times["frame"]) / median(times["tensor"]), "", "1")
+
+
 PARTS: dict[str, Part] = {
-    part.__name__: part for part in (socket, idle, restart, process, lengths, attention, pictures)
+    part.__name__: part
+    for part in (socket, idle, restart, process, lengths, attention, pictures, frames)
 }
 
 
