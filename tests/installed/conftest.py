@@ -53,7 +53,6 @@ def machine(
         shutil.copy(path, root / "opt")
     SMALL.save(root / "opt/small.png")
     install = """
-        mount -t proc proc /proc
         apt-get update -qq
         apt-get install -y -qq --no-install-recommends /opt/*.deb mesa-vulkan-drivers systemd
         apt-get clean
@@ -61,7 +60,7 @@ def machine(
         useradd -m bob
     """
     subprocess.run(
-        ["unshare", "--pid", "--mount", "--fork", f"--root={root}", "sh", "-ec", install],
+        ["unshare", "--pid", "--mount-proc", "--fork", f"--root={root}", "sh", "-ec", install],
         env={"PATH": os.defpath + ":/usr/sbin", "DEBIAN_FRONTEND": "noninteractive"},
         check=True,
     )
