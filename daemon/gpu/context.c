@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "gpu/command_pool.h"
 #include "gpu/descriptor_pool.h"
+#include "gpu/fragments.h"
 #include "gpu/memory_pool.h"
 #include "gpu/pipeline_cache.h"
 #include "gpu/pipeline_registry.h"
@@ -66,7 +67,9 @@ static int open_context(struct gpu *gpu, const struct gpu_config *config, struct
     if (descriptor_pools_init(gpu, err) < 0 || memory_pools_new(gpu, &gpu->memory, err) < 0 ||
         pipeline_registry_new(gpu, &gpu->pipelines, err) < 0)
         return -1;
-    return pipeline_cache_new(gpu, &physical, config->cache_directory, &gpu->pipeline_cache, err);
+    if (pipeline_cache_new(gpu, &physical, config->cache_directory, &gpu->pipeline_cache, err) < 0)
+        return -1;
+    return fragments_survey(gpu, &gpu->caps.fragments, err);
 }
 
 int gpu_new(const struct gpu_config *config, struct gpu **ret, struct error *err) {

@@ -76,6 +76,7 @@ static void set_constants(struct launch *launch, const struct attention_extent *
         constants[ATTENTION_SUBGROUP] = launch->caps->subgroup_size;
         constants[ATTENTION_FRAGMENT_ROWS] = launch->caps->matrix.m;
         constants[ATTENTION_FRAGMENT_SIDE] = launch->caps->matrix.n;
+        launch_fragment_layout(launch);
         constants[ATTENTION_LOCKSTEP] = launch->caps->vendor == VENDOR_SOFTWARE;
     }
 }

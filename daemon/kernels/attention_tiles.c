@@ -3,6 +3,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/launch.h"
+#include "kernels/shortlist.h"
 #include "shaders/attention/parameters.h"
 
 enum tile_use {
@@ -25,10 +26,13 @@ static const struct tile matrix_tiles[] = {
     {224,  32, 32,  32, 2, 0},
     {224,  32, 32,  32, 1, 0},
     {128,  64, 32,  64, 1, 0},
+    {128,  64, 32,  64, 2, 0},
     {128,  48, 32,  48, 1, 0},
     {128,  32, 32,  32, 2, 0, DEFAULT},
     {128,  32, 32,  32, 1, 0},
     {128,  16, 32,  16, 2, 0},
+    { 96,  48, 32,  48, 2, 0},
+    { 64,  64, 32,  64, 1, 0},
     { 64,  32, 32,  32, 1, 0},
     {128, 128, 16, 128, 1, 0},
     {128,  96, 16,  96, 1, 0},
@@ -98,11 +102,6 @@ enum {
     PLAIN_CANDIDATES_BESIDE_MATRIX = 2
 };
 
-struct candidate {
-    struct variant variant;
-    double seconds;
-};
-
 uint64_t attention_group_count(const struct attention_extent *extent,
                                const struct variant *variant) {
     return extent->batches * ceil_div(extent->queries, variant->knobs[ATTENTION_TILE_QUERIES]);
@@ -146,11 +145,10 @@ static uint64_t matrix_shared_bytes(const struct attention_extent *extent, const
     uint64_t value_pitch = round_up(extent->value_size, side) / 8 | 1;
     uint64_t staged_keys = (uint64_t)tile->stages * tile->keys;
     uint64_t tiles = MAX(tile->queries * key_pitch, staged_keys * (key_pitch + value_pitch));
-    uint64_t working = tiles + strip_rows * (side / 4 + 1);
     uint64_t results = strip_rows * (round_up(extent->value_size, side) / 4 + 1);
+    uint64_t relayed = tile->relays || caps->fragments.left_order == 0 ? strip_rows * side : 8;
 
-    return 16 * MAX(working, results) + 2 * side * caps->matrix.m +
-           sizeof(float) * (staged_keys + 2 * team * tile->queries);
+    return 16 * MAX(tiles, results) + 2 * relayed + sizeof(float) * staged_keys;
 }
 
 static uint64_t shared_bytes(const struct attention_extent *extent, const struct tile *tile,
@@ -182,7 +180,7 @@ static double registers_of(const struct attention_extent *extent, const struct t
 
     if (variant->algorithm == ATTENTION_TILED)
         return common + tile->queries * value_size;
-    return common + team * tile->queries * (key_size / 2 + value_size + 16);
+    return common + team * tile->queries * (key_size / 2 + value_size + 8);
 }
 
 /* A unit's share of the workgroups takes the longest of its arithmetic, its loads, and the waits
@@ -218,15 +216,6 @@ static double estimate(const struct attention_extent *extent, const struct tile 
            (tile->relays ? 2 : 1);
 }
 
-static int fastest_first(const void *left, const void *right) {
-    const struct candidate *a = left;
-    const struct candidate *b = right;
-
-    if (a->seconds != b->seconds)
-        return a->seconds < b->seconds ? -1 : 1;
-    return memcmp(&a->variant, &b->variant, sizeof a->variant);
-}
-
 /* Offers the `limit` most promising tiles of one use, or baked ones of any use for TUNED. */
 static void offer_best(const struct attention_extent *extent, const struct caps *caps,
                        uint32_t algorithm, enum tile_use use, size_t limit,
@@ -234,21 +223,18 @@ static void offer_best(const struct attention_extent *extent, const struct caps 
     bool matrix = algorithm == ATTENTION_MATRIX;
     const struct tile *tiles = matrix ? matrix_tiles : plain_tiles;
     size_t tile_count = matrix ? COUNT_OF(matrix_tiles) : COUNT_OF(plain_tiles);
-    struct candidate candidates[COUNT_OF(matrix_tiles) + COUNT_OF(plain_tiles)];
-    size_t count = 0;
+    struct shortlist best;
 
+    shortlist_init(&best, limit);
     for (const struct tile *tile = tiles; tile < tiles + tile_count; tile++) {
         if (use != TUNED && tile->use != use)
             continue;
         struct variant variant = variant_of(tile, algorithm, caps);
         variant.baked = use == TUNED;
         if (tile_fits(extent, tile, &variant, caps))
-            candidates[count++] =
-                (struct candidate){variant, estimate(extent, tile, &variant, caps)};
+            shortlist_add(&best, &variant, estimate(extent, tile, &variant, caps));
     }
-    qsort(candidates, count, sizeof candidates[0], fastest_first);
-    for (size_t i = 0; i < MIN(count, limit); i++)
-        offer_variant(variants, caps, candidates[i].variant);
+    shortlist_offer(&best, caps, variants);
 }
 
 static void offer_default(const struct attention_extent *extent, const struct caps *caps,
@@ -259,7 +245,7 @@ static void offer_default(const struct attention_extent *extent, const struct ca
 
 static bool can_use_matrix(const struct problem *problem, const struct caps *caps) {
     if (!caps_have(caps, FEATURE_MATRIX_F16) || caps->matrix.n != caps->matrix.k ||
-        caps->matrix.k % 8 != 0 || caps->matrix.m % 4 != 0 ||
+        caps->fragments.column_lanes == 0 ||
         problem->kernel->shaders[ATTENTION_MATRIX]->build_count == 0)
         return false;
     for (const struct view *view = problem->inputs; view < problem->inputs + 3; view++)

@@ -36,6 +36,14 @@ void launch_parameters(struct launch *launch, const void *parameters, size_t byt
     launch->parameter_bytes = bytes;
 }
 
+void launch_fragment_layout(struct launch *launch) {
+    struct fragment_layout layout = launch->caps->fragments;
+
+    layout.column_run = MAX(layout.column_run, 1);
+    layout.row_run = MAX(layout.row_run, 1);
+    memcpy(launch->constants + FRAGMENT_LAYOUT_CONSTANTS, &layout, sizeof layout);
+}
+
 void launch_moves_only(struct launch *launch) {
     const struct program *program = &launch->problem->program;
 

@@ -70,6 +70,8 @@ static inline void launch_status(struct launch *launch, int slot) {
 
 void launch_parameters(struct launch *launch, const void *parameters, size_t bytes);
 void launch_moves_only(struct launch *launch);
+/* For a shader that includes fragments.glsl. */
+void launch_fragment_layout(struct launch *launch);
 
 /* Lays out the frame with `order`'s axes outer to inner, merging neighbours where every track
  * allows. The last axis gives the columns; with `own_columns` nothing is merged into it. `lanes` is

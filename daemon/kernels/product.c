@@ -179,6 +179,7 @@ static void prepare_tiles(struct launch *launch, const struct product_extent *ex
     if (variant->algorithm == PRODUCT_MATRIX) {
         constants[MATRIX_SUBGROUP] = caps->subgroup_size;
         memcpy(constants + MATRIX_FRAGMENT, &caps->matrix, sizeof caps->matrix);
+        launch_fragment_layout(launch);
     }
     lay_out_frame(launch, variant->algorithm == PRODUCT_MATRIX ? 8 : 4);
     launch->group_count = tiles * variant->knobs[KNOB_SPLITS];

@@ -23,10 +23,11 @@ void product_offer(const struct problem *problem, const struct caps *caps, enum 
 bool product_accepts(const struct problem *problem, const struct caps *caps,
                      const struct variant *variant);
 
-/* For another family that uses tile.glsl: the `limit` most promising tiles of an algorithm, and the
- * launch of a matmul whose threads load `chunk` elements and finish `lanes` results at once. */
+/* The `limit` most promising tiles of an algorithm; unbaked ones are drawn from the defaults. */
 void product_offer_tiles(const struct product_extent *extent, const struct caps *caps,
                          uint32_t algorithm, size_t limit, bool baked, struct variants *variants);
+/* For another family that uses tile.glsl: the launch of a matmul whose threads load `chunk`
+ * elements and finish `lanes` results at once. */
 void product_launch_unsplit(struct launch *launch, int32_t chunk, uint32_t lanes);
 
 uint64_t product_tile_count(const struct product_extent *extent, const struct variant *variant);

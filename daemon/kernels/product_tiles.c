@@ -4,6 +4,7 @@
 
 #include "kernels/launch.h"
 #include "kernels/product.h"
+#include "kernels/shortlist.h"
 
 enum tile_use {
     TUNED,
@@ -24,9 +25,12 @@ static const struct tile matrix_tiles[] = {
     /* rows, columns, depth, stages, part, prefetch, team */
     {256,  64,  32, 1, 64, 64, 1, 1},
     {256,  32,  32, 2, 64, 32, 1, 1},
+    {192, 128,  64, 1, 48, 64, 1, 1},
+    {192,  96,  32, 2, 48, 96, 1, 1},
     {128, 128,  32, 2, 64, 64, 1, 1},
     {128, 128,  64, 1, 64, 64, 1, 1, DEFAULT},
     {128, 128,  64, 1, 32, 64, 1, 1},
+    {128,  96,  64, 1, 64, 48, 1, 1},
     {128,  64,  32, 2, 64, 32, 1, 1},
     {128,  64,  64, 1, 64, 32, 1, 1},
     {128,  64,  64, 1, 32, 32, 1, 1, DEFAULT},
@@ -34,7 +38,12 @@ static const struct tile matrix_tiles[] = {
     {128,  32,  64, 1, 32, 32, 1, 1},
     {128,  32,  16, 1, 32, 32, 1, 1},
     {128,  16,  32, 1, 32, 16, 1, 1},
+    { 96, 192,  32, 2, 48, 96, 1, 1},
+    { 96, 128,  64, 1, 48, 64, 1, 1},
+    { 96,  96,  64, 1, 48, 48, 1, 1},
+    { 96,  64, 128, 1, 48, 32, 2, 2},
     { 64, 128,  64, 1, 32, 64, 1, 1},
+    { 64,  96, 128, 1, 32, 48, 2, 2},
     { 64,  64,  32, 1, 16, 64, 1, 1},
     { 64,  64,  64, 1, 32, 32, 1, 1, DEFAULT},
     { 64,  64,  64, 2, 32, 32, 2, 1},
@@ -45,6 +54,9 @@ static const struct tile matrix_tiles[] = {
     { 64,  32,  64, 2, 16, 16, 4, 1},
     { 64,  32, 128, 1, 32, 32, 2, 4},
     { 64,  32, 128, 1, 16, 32, 3, 2},
+    { 48, 128, 128, 1, 48, 32, 2, 2},
+    { 48,  48, 128, 1, 16, 48, 3, 2},
+    { 48,  32, 256, 1, 48, 32, 2, 8},
     { 32,  64,  64, 2, 16, 32, 2, 1},
     { 32,  64, 128, 1, 32, 32, 2, 4},
     { 32,  64, 128, 1, 16, 32, 3, 2},
@@ -54,6 +66,7 @@ static const struct tile matrix_tiles[] = {
     { 32,  32, 128, 2, 16, 32, 4, 4},
     { 32,  32, 256, 1, 16, 32, 2, 4},
     { 32,  16, 256, 1, 16, 16, 3, 4, DEFAULT},
+    { 16,  64,   8, 1,  8, 64, 1, 1, ANYWHERE}, /* whole items from fragments of 8 by 8 */
     { 16,  32, 128, 2, 16, 16, 4, 4},
     { 16,  32, 256, 1, 16, 16, 3, 4},
     { 16,  16,  32, 2, 16, 16, 2, 2, ANYWHERE},
@@ -95,23 +108,12 @@ static const uint32_t split_counts[] = {1, 2, 3, 4, 6, 8, 12, 16, 32, 64};
 
 enum {
     WIDE_CANDIDATES = 15,
-    HEAVY_CANDIDATES = 80,
     PLAIN_CANDIDATES_BESIDE_MATRIX = 1
-};
-
-/* Turns of the shaders' inner loops for each element of depth, where a driver does not unroll. */
-enum {
-    TURNS_PER_DEPTH = 1
 };
 
 /* The most that the shaders' REPEAT spells out. */
 enum {
     STRIPS_MAX = 4
-};
-
-struct candidate {
-    struct variant variant;
-    double seconds;
 };
 
 uint64_t product_tile_count(const struct product_extent *extent, const struct variant *variant) {
@@ -132,7 +134,7 @@ uint64_t product_partial_bytes(const struct variant *variant, const struct caps 
 }
 
 uint64_t product_loop_turns(const struct product_extent *extent, const struct variant *variant) {
-    return extent->depth * TURNS_PER_DEPTH / MAX(variant->knobs[KNOB_SPLITS], 1);
+    return extent->depth / MAX(variant->knobs[KNOB_SPLITS], 1);
 }
 
 static struct variant variant_of(const struct tile *tile, uint32_t algorithm,
@@ -226,58 +228,39 @@ static double estimate(const struct product_extent *extent, const struct variant
     return product_loop_turns(extent, variant) > caps->max_loop_turns ? 1e6 / splits : seconds;
 }
 
-/* Keeps `best` sorted, with at most `limit` candidates. */
-static void rank(struct candidate *best, size_t *count, size_t limit, struct candidate candidate) {
-    if (*count == limit && best[limit - 1].seconds <= candidate.seconds)
-        return;
-    size_t at = *count < limit ? (*count)++ : limit - 1;
-    for (; at > 0 && best[at - 1].seconds > candidate.seconds; at--)
-        best[at] = best[at - 1];
-    best[at] = candidate;
-}
-
 static const struct tile *tiles_of(uint32_t algorithm, size_t *count) {
     *count = algorithm == PRODUCT_MATRIX ? COUNT_OF(matrix_tiles) : COUNT_OF(plain_tiles);
     return algorithm == PRODUCT_MATRIX ? matrix_tiles : plain_tiles;
 }
 
-/* Offers the `limit` most promising variants; unbaked ones are drawn from the defaults only. */
-static void offer_best(const struct product_extent *extent, const struct caps *caps,
-                       uint32_t algorithm, size_t limit, bool baked, struct variants *variants) {
+void product_offer_tiles(const struct product_extent *extent, const struct caps *caps,
+                         uint32_t algorithm, size_t limit, bool baked, struct variants *variants) {
     enum {
         SPLITS_A_TILE = 3
     };
-    struct candidate best[HEAVY_CANDIDATES];
-    size_t count = 0;
+    struct shortlist best;
     size_t tile_count;
     const struct tile *tiles = tiles_of(algorithm, &tile_count);
 
+    shortlist_init(&best, limit);
     for (const struct tile *tile = tiles; tile < tiles + tile_count; tile++) {
         struct variant variant = variant_of(tile, algorithm, caps, 1);
-        struct candidate splits[SPLITS_A_TILE];
-        size_t split_count = 0;
         if ((!baked && tile->use == TUNED) || !tile_fits(tile, &variant, caps))
             continue;
+        struct shortlist splits;
+        shortlist_init(&splits, SPLITS_A_TILE);
         variant.baked = baked;
         for (size_t i = 0; i < COUNT_OF(split_counts); i++) {
             variant.knobs[KNOB_SPLITS] = split_counts[i];
             if (split_fits(extent, &variant, caps))
-                rank(splits, &split_count, SPLITS_A_TILE,
-                     (struct candidate){variant, estimate(extent, &variant, caps)});
+                shortlist_add(&splits, &variant, estimate(extent, &variant, caps));
         }
         /* Another tile tells more than another split of this one. */
-        for (size_t i = 0; i < split_count; i++) {
-            splits[i].seconds *= 1 + 0.15 * (double)i;
-            rank(best, &count, limit, splits[i]);
-        }
+        for (size_t i = 0; i < splits.count; i++)
+            shortlist_add(&best, &splits.entries[i].variant,
+                          splits.entries[i].seconds * (1 + 0.15 * (double)i));
     }
-    for (size_t i = 0; i < count; i++)
-        offer_variant(variants, caps, best[i].variant);
-}
-
-void product_offer_tiles(const struct product_extent *extent, const struct caps *caps,
-                         uint32_t algorithm, size_t limit, bool baked, struct variants *variants) {
-    offer_best(extent, caps, algorithm, MIN(limit, HEAVY_CANDIDATES), baked, variants);
+    shortlist_offer(&best, caps, variants);
 }
 
 static bool is_tiled_type(const struct problem *problem) {
@@ -299,21 +282,21 @@ void product_offer(const struct problem *problem, const struct caps *caps, enum 
     }
 
     struct product_extent extent = product_extent(problem);
-    size_t limit = effort == EFFORT_HEAVY ? HEAVY_CANDIDATES : WIDE_CANDIDATES;
+    size_t limit = effort == EFFORT_HEAVY ? SHORTLIST_MAX : WIDE_CANDIDATES;
     bool matrix = can_use_matrix(problem, caps);
     if (matrix)
-        offer_best(&extent, caps, PRODUCT_MATRIX, 1, false, variants);
+        product_offer_tiles(&extent, caps, PRODUCT_MATRIX, 1, false, variants);
     if (variants->count == 0)
-        offer_best(&extent, caps, PRODUCT_TILED, 1, false, variants);
+        product_offer_tiles(&extent, caps, PRODUCT_TILED, 1, false, variants);
     if (effort == EFFORT_OFF)
         return;
 
     if (matrix)
-        offer_best(&extent, caps, PRODUCT_MATRIX, limit, true, variants);
+        product_offer_tiles(&extent, caps, PRODUCT_MATRIX, limit, true, variants);
     /* Some devices' matrix units lose to plain code, so a little of that is always tried. */
     if (matrix && effort == EFFORT_WIDE)
         limit = PLAIN_CANDIDATES_BESIDE_MATRIX;
-    offer_best(&extent, caps, PRODUCT_TILED, limit, true, variants);
+    product_offer_tiles(&extent, caps, PRODUCT_TILED, limit, true, variants);
 }
 
 bool product_accepts(const struct problem *problem, const struct caps *caps,

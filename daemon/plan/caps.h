@@ -32,6 +32,18 @@ enum feature {
     FEATURE_MATRIX_I8 = 1 << 6,
 };
 
+/* Which elements of a fragment each thread holds. Vulkan leaves that open, so it is surveyed.
+ *
+ * The threads of a subgroup form a grid, `column_lanes` wide. A fragment's columns are dealt to the
+ * grid's columns `column_run` at a time, and its rows likewise. Four bits for each of a thread's
+ * elements, row by row, give their indices. */
+struct fragment_layout {
+    uint32_t column_lanes; /* 0: the layout is not of this kind */
+    uint32_t column_run, row_run;
+    uint32_t sum_order;
+    uint32_t left_order; /* 0: a left operand's elements are with other threads than a sum's */
+};
+
 struct caps {
     enum vendor vendor;
     uint32_t features;
@@ -40,6 +52,7 @@ struct caps {
     struct {
         uint32_t m, n, k;
     } matrix, byte_matrix;
+    struct fragment_layout fragments;
 
     uint32_t max_invocations; /* in a one-dimensional workgroup */
     uint32_t max_shared_bytes;

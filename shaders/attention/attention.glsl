@@ -1,6 +1,6 @@
 /* What both attention shaders share. A workgroup takes a tile of queries through all the keys, a
- * tile at a time. Each query has a reference score, at or a little under its largest so far, and
- * sums that are weighted relative to it; when the reference rises, the sums shrink to match. */
+ * tile at a time. Each query has a reference score, its largest so far, and sums that are
+ * weighted relative to it; when the reference rises, the sums shrink to match. */
 #include "shaders/attention/parameters.h"
 #define PARAMETERS attention_parameters
 #define BAKED_PARAMETERS attention_parameters(WORDS_8)

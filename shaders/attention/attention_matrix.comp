@@ -2,7 +2,6 @@
 #extension GL_GOOGLE_include_directive : require
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
-#extension GL_KHR_shader_subgroup_vote : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 /* builds: matrix */
 
@@ -11,13 +10,11 @@
  * A subgroup keeps PART_QUERIES queries in registers, as strips of one fragment's height, and takes
  * PART_KEYS of each tile of keys. The subgroups of one part form a team, which joins its sums last.
  *
- * Vulkan does not say which thread holds which element of a fragment, so nothing here assumes it:
- * - A number for each row or column is a fragment loaded with a stride of zero.
- * - The total of a row's weights is their product with ones.
- * - The largest score of a row takes a trip through shared memory, but only when some score has
- *   outgrown its reference by more than a half can bear, which is rare after the first tile.
- * - Weights come out as sums and go in as left operands. A numbered matrix, loaded as each, shows
- *   whether they can stay in their registers; otherwise they are relayed through shared memory. */
+ * For each row that it holds, a thread keeps the reference and its share of the total and of the sums.
+ * They are plain floats, and no fragment outlives its tile: NVIDIA's compiler is apt to keep in
+ * memory one that a loop both carries and scales. Weights come out as sums and go in as left
+ * operands. Where the same threads hold both they stay in registers, and elsewhere they pass through
+ * shared memory. */
 #include "shaders/attention/attention.glsl"
 
 KERNEL_CONSTANT(ATTENTION_KNOBS + ATTENTION_PART_KEYS) uint PART_KEYS = 16;
@@ -27,21 +24,32 @@ KERNEL_CONSTANT(ATTENTION_SUBGROUP) uint SUBGROUP = 1;
 KERNEL_CONSTANT(ATTENTION_FRAGMENT_ROWS) uint ROWS = 16;
 KERNEL_CONSTANT(ATTENTION_FRAGMENT_SIDE) uint SIDE = 16;
 KERNEL_CONSTANT(ATTENTION_LOCKSTEP) bool LOCKSTEP = false;
+#define FRAGMENT_ROWS ROWS
+#define FRAGMENT_COLUMNS SIDE
+#include "shaders/include/fragments.glsl"
 
 #define LEFT coopmat<float16_t, gl_ScopeSubgroup, ROWS, SIDE, gl_MatrixUseA>
 #define RIGHT coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB>
 #define SUM coopmat<float, gl_ScopeSubgroup, ROWS, SIDE, gl_MatrixUseAccumulator>
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
-#define EACH_ELEMENT(i, fragment) [[unroll]] for (int i = 0; i < (fragment).length(); i++)
+#define SCORE(strip, block, row, column) scores[(strip) * BLOCKS + (block)][HELD(SUM_ORDER, row, column)]
 
-/* A weight may reach 2 to this power. */
-const float HEADROOM = 10;
+/* Spelled out for the reason that REPEAT() is: these functions shuffle. */
+#define EACH_HELD_ROW(function, strip) \
+    { \
+        function(strip, 0); \
+        if (HELD_ROWS > 1) function(strip, 1); \
+        if (HELD_ROWS > 2) { function(strip, 2); function(strip, 3); } \
+        if (HELD_ROWS > 4) { function(strip, 4); function(strip, 5); function(strip, 6); function(strip, 7); } \
+    }
 
 const uint PARTS = TILE_QUERIES / PART_QUERIES, TEAM = TILE_KEYS / PART_KEYS;
 const uint STRIPS = PART_QUERIES / ROWS, BLOCKS = PART_KEYS / SIDE;
 const uint KEY_FRAGMENTS = (KEY_SIZE + SIDE - 1) / SIDE;
 const uint VALUE_FRAGMENTS = (VALUE_SIZE + SIDE - 1) / SIDE;
+const uint THREAD_ROWS = STRIPS * HELD_ROWS, ROW_SUMS = VALUE_FRAGMENTS * HELD_COLUMNS;
+const bool WEIGHTS_STAY = (RELAYS ? 0 : LEFT_ORDER) != 0;
 
 /* Shared memory counts 16-byte vectors. Rows are padded with zeros to whole fragments, and pitches
  * are odd, so that neighbouring rows start in different banks. */
@@ -49,34 +57,30 @@ const uint HALF_VECTORS = SIDE / 8, FLOAT_VECTORS = SIDE / 4;
 const uint KEY_VECTORS = KEY_FRAGMENTS * HALF_VECTORS, KEY_PITCH = KEY_VECTORS | 1;
 const uint VALUE_VECTORS = VALUE_FRAGMENTS * HALF_VECTORS, VALUE_PITCH = VALUE_VECTORS | 1;
 const uint VALUES_AT = TILE_KEYS * KEY_PITCH, STAGE_VECTORS = VALUES_AT + TILE_KEYS * VALUE_PITCH;
-const uint SCRATCH_PITCH = FLOAT_VECTORS + 1, SCRATCH_VECTORS = ROWS * SCRATCH_PITCH;
 const uint RESULT_PITCH = VALUE_FRAGMENTS * FLOAT_VECTORS + 1, RESULT_VECTORS = ROWS * RESULT_PITCH;
 
-/* `vectors` holds in turn: the queries and the numbered sums; the stages, and each subgroup's
- * scratch fragment; each subgroup's strip of results. */
+/* `vectors` holds in turn the queries, the stages, and each subgroup's strip of results. A row of
+ * results ends with its total and its reference. */
 const uint QUERIES_END = TILE_QUERIES * KEY_PITCH, STAGES_END = STAGES * STAGE_VECTORS;
-const uint SCRATCH_AT = QUERIES_END > STAGES_END ? QUERIES_END : STAGES_END;
-const uint SCRATCH_END = SCRATCH_AT + PARTS * TEAM * SCRATCH_VECTORS;
+const uint WORKING_END = QUERIES_END > STAGES_END ? QUERIES_END : STAGES_END;
 const uint RESULTS_END = PARTS * TEAM * RESULT_VECTORS;
-shared uvec4 vectors[SCRATCH_END > RESULTS_END ? SCRATCH_END : RESULTS_END];
-shared uvec4 numbered_halves[ROWS * HALF_VECTORS];
+shared uvec4 vectors[WORKING_END > RESULTS_END ? WORKING_END : RESULTS_END];
 shared float key_masks[STAGES * TILE_KEYS];
-shared float references[TEAM * TILE_QUERIES], shrinks[TEAM * TILE_QUERIES];
+shared float16_t relayed[WEIGHTS_STAY ? 8 : PARTS * TEAM * ROWS * SIDE];
 
 const uint QUERY_LOADS = (TILE_QUERIES * KEY_VECTORS + THREADS - 1) / THREADS;
 const uint KEY_LOADS = (TILE_KEYS * KEY_VECTORS + THREADS - 1) / THREADS;
 const uint VALUE_LOADS = (TILE_KEYS * VALUE_VECTORS + THREADS - 1) / THREADS;
 const uint MASK_LOADS = (TILE_KEYS + THREADS - 1) / THREADS;
 
-uint part, turn, scratch;
+uint part, turn;
 uvec4 fetched_keys[KEY_LOADS], fetched_values[VALUE_LOADS];
 float fetched_masks[MASK_LOADS];
 LEFT queries[STRIPS * KEY_FRAGMENTS];
-SUM scores[STRIPS * BLOCKS], sums[STRIPS * VALUE_FRAGMENTS], totals[STRIPS];
-SUM tops[STRIPS]; /* the largest of a strip's scores, element by element */
-LEFT weights[STRIPS];
-SUM places; /* each element's row * SIDE + column */
-bool weights_stay;
+SUM scores[STRIPS * BLOCKS];
+LEFT weights[STRIPS * BLOCKS];
+float references[THREAD_ROWS], totals[THREAD_ROWS], sums[THREAD_ROWS * ROW_SUMS];
+float tops[THREAD_ROWS], shrinks[THREAD_ROWS];
 
 /* Lavapipe counts a subgroup's barrier as one of the workgroup's, so subgroups that take different
  * branches fall out of step. Its subgroups are single threads, which need only the ordering. */
@@ -99,10 +103,6 @@ bool has_share(uint i, uint count) {
 /* Whether a vector of a tile is data rather than padding. */
 bool is_loaded(uint i, uint rows, uint width, uint size) {
     return has_share(i, rows * width) && (width * 8 == size || share(i) % width < size / 8);
-}
-
-uint reference_at(uint member, uint strip) {
-    return member * TILE_QUERIES + part * PART_QUERIES + strip * ROWS;
 }
 
 void fetch_tile(uint first_key) {
@@ -147,30 +147,6 @@ void stash_tile(uint stage, uint first_key) {
     }
 }
 
-void write_numbered_matrices() {
-    UNROLL(i, (ROWS * FLOAT_VECTORS + THREADS - 1) / THREADS) {
-        vec4 four = vec4(0, 1, 2, 3);
-        if (share(i) < ROWS * FLOAT_VECTORS)
-            vectors[SCRATCH_AT + share(i)] = from_floats(four + 4 * share(i));
-        if (share(i) < ROWS * HALF_VECTORS)
-            numbered_halves[share(i)] =
-                uvec4(pack_halves(four + 8 * share(i)), pack_halves(four + (8 * share(i) + 4)));
-    }
-}
-
-void learn_layouts() {
-    LEFT left_places;
-    coopMatLoad(left_places, numbered_halves, 0, HALF_VECTORS, BY_ROWS);
-    coopMatLoad(places, vectors, SCRATCH_AT, FLOAT_VECTORS, BY_ROWS);
-
-    bool alike = left_places.length() == places.length() && places.length() % 2 == 0;
-    EACH_ELEMENT(i, places) {
-        if (i < left_places.length())
-            alike = alike && float(left_places[i]) == places[i];
-    }
-    weights_stay = !RELAYS && subgroupAll(alike);
-}
-
 void load_queries() {
     uvec4 fetched[QUERY_LOADS];
     UNROLL(i, QUERY_LOADS) {
@@ -180,11 +156,6 @@ void load_queries() {
             fetched[i] = quads_1[query_start + query * p.query_pitch + share(i) % KEY_VECTORS];
     }
     fetch_tile(0);
-    write_numbered_matrices();
-    UNROLL(i, (TEAM * TILE_QUERIES + THREADS - 1) / THREADS) {
-        if (has_share(i, TEAM * TILE_QUERIES))
-            references[share(i)] = LOWEST_FLOAT;
-    }
     UNROLL(i, QUERY_LOADS)
         stash_rows(0, i, TILE_QUERIES, KEY_VECTORS, fetched[i]);
     barrier();
@@ -195,7 +166,6 @@ void load_queries() {
             coopMatLoad(queries[strip * KEY_FRAGMENTS + k], vectors, start + k * HALF_VECTORS,
                         KEY_PITCH, BY_ROWS);
     }
-    learn_layouts();
 }
 
 void multiply_keys(uint stage) {
@@ -216,148 +186,110 @@ void multiply_keys(uint stage) {
 }
 
 void apply_key_masks(uint stage) {
-    UNROLL(block, BLOCKS) {
-        SUM masks;
-        coopMatLoad(masks, key_masks, stage * TILE_KEYS + turn * PART_KEYS + block * SIDE, 0, BY_ROWS);
-        UNROLL(strip, STRIPS) {
-            uint at = strip * BLOCKS + block;
-            EACH_ELEMENT(i, masks)
-                scores[at][i] = score_of(scores[at][i], masks[i]);
+    UNROLL(i, BLOCKS * HELD_COLUMNS) {
+        uint block = i / HELD_COLUMNS, column = i % HELD_COLUMNS;
+        float mask = key_masks[stage * TILE_KEYS + turn * PART_KEYS + block * SIDE + held_column(column)];
+        UNROLL(j, THREAD_ROWS) {
+            uint strip = j / HELD_ROWS, row = j % HELD_ROWS;
+            SCORE(strip, block, row, column) = score_of(SCORE(strip, block, row, column), mask);
         }
     }
 }
 
 void apply_full_mask(uint first_key) {
-    UNROLL(at, STRIPS * BLOCKS) {
-        uint row = part * PART_QUERIES + at / BLOCKS * ROWS;
-        uint key = first_key + turn * PART_KEYS + at % BLOCKS * SIDE;
-        EACH_ELEMENT(i, places) {
-            uint place = uint(places[i]);
-            scores[at][i] = score_of(scores[at][i], mask_at(row + place / SIDE, key + place % SIDE));
+    UNROLL(i, BLOCKS * HELD_COLUMNS) {
+        uint block = i / HELD_COLUMNS, column = i % HELD_COLUMNS;
+        uint key = first_key + turn * PART_KEYS + block * SIDE + held_column(column);
+        UNROLL(j, THREAD_ROWS) {
+            uint strip = j / HELD_ROWS, row = j % HELD_ROWS;
+            float mask = mask_at(part * PART_QUERIES + strip * ROWS + held_row(row), key);
+            SCORE(strip, block, row, column) = score_of(SCORE(strip, block, row, column), mask);
         }
     }
 }
 
-/* Moves a strip's references up to the largest score of each row. */
-void raise_references(uint strip) {
-    uint start = reference_at(turn, strip);
-    subgroup_barrier();
-    coopMatStore(tops[strip], vectors, scratch, SCRATCH_PITCH, BY_ROWS);
-    subgroup_barrier();
-    UNROLL(i, (ROWS + SUBGROUP - 1) / SUBGROUP) {
-        uint row = i * SUBGROUP + gl_SubgroupInvocationID;
-        if (row < ROWS) {
-            float old = references[start + row];
-            vec4 four = vec4(old);
-            UNROLL(vector, FLOAT_VECTORS)
-                four = max(four, as_floats(vectors[scratch + row * SCRATCH_PITCH + vector]));
-            float raised = max(max(four.x, four.y), max(four.z, four.w));
-            references[start + row] = raised;
-            shrinks[start + row] = weight_of(old, raised);
-        }
-    }
-    subgroup_barrier();
+float joined(bool largest, float value, uint apart) {
+    if (apart >= COLUMN_LANES)
+        return value;
+    float other = subgroupShuffleXor(value, apart);
+    return largest ? max(value, other) : value + other;
 }
 
-void shrink_sums(uint strip) {
-    SUM shrink;
-    coopMatLoad(shrink, shrinks, reference_at(turn, strip), 0, BY_COLUMNS);
-    totals[strip] = totals[strip] * shrink;
-    UNROLL(k, VALUE_FRAGMENTS)
-        sums[strip * VALUE_FRAGMENTS + k] = sums[strip * VALUE_FRAGMENTS + k] * shrink;
+/* Over the threads that hold one row, which are at most 16. */
+float across_row(bool largest, float value) {
+    value = joined(largest, joined(largest, value, 1), 2);
+    return joined(largest, joined(largest, value, 4), 8);
 }
 
-SUM references_of(uint strip) {
-    SUM result;
-    coopMatLoad(result, references, reference_at(turn, strip), 0, BY_COLUMNS);
-    return result;
+void raise_reference(uint strip, uint row) {
+    uint j = strip * HELD_ROWS + row;
+    float raised = across_row(true, tops[j]);
+    shrinks[j] = weight_of(references[j], raised);
+    references[j] = raised;
+    totals[j] *= shrinks[j];
 }
 
-void keep_weights_in_range(bool first) {
-    float worst = 0;
-    UNROLL(strip, STRIPS) {
-        SUM reference = references_of(strip);
-        tops[strip] = scores[strip * BLOCKS];
-        EACH_ELEMENT(i, reference) {
-            UNROLL(block, BLOCKS)
-                tops[strip][i] = max(tops[strip][i], scores[strip * BLOCKS + block][i]);
-            worst = max(worst, tops[strip][i] - reference[i]);
-        }
-    }
-    if (subgroupAny(excess(worst, 0) > HEADROOM)) {
-        REPEAT(STRIPS, raise_references);
-        if (!first) {
-            UNROLL(strip, STRIPS)
-                shrink_sums(strip);
-        }
-    }
+void raise_strip(uint strip) {
+    EACH_HELD_ROW(raise_reference, strip)
 }
 
-void sum_block(uint stage, uint block) {
-    uint start = stage * STAGE_VECTORS + VALUES_AT + (turn * PART_KEYS + block * SIDE) * VALUE_PITCH;
-    UNROLL(strip, STRIPS)
-        totals[strip] = coopMatMulAdd(weights[strip], RIGHT(1), totals[strip]);
-    UNROLL(k, VALUE_FRAGMENTS) {
-        RIGHT values;
-        coopMatLoad(values, vectors, start + k * HALF_VECTORS, VALUE_PITCH, BY_ROWS);
-        UNROLL(strip, STRIPS) {
-            uint at = strip * VALUE_FRAGMENTS + k;
-            sums[at] = coopMatMulAdd(weights[strip], values, sums[at]);
-        }
+void raise_references() {
+    UNROLL(j, THREAD_ROWS)
+        tops[j] = references[j];
+    UNROLL(i, BLOCKS * HELD_COLUMNS) {
+        uint block = i / HELD_COLUMNS, column = i % HELD_COLUMNS;
+        UNROLL(j, THREAD_ROWS)
+            tops[j] = max(tops[j], SCORE(j / HELD_ROWS, block, j % HELD_ROWS, column));
     }
+    REPEAT(STRIPS, raise_strip)
 }
 
 /* Narrows in pairs: one instruction, where each alone would queue with the exponentials. */
-LEFT weights_in_place(SUM block, SUM reference) {
-    LEFT result = LEFT(0);
-    EACH_ELEMENT(i, block) {
-        if (i % 2 == 1 && i < result.length()) {
-            vec2 wide = vec2(weight_of(block[i - 1], reference[i - 1]), weight_of(block[i], reference[i]));
-            f16vec2 narrow = unpackFloat2x16(packHalf2x16(wide));
-            result[i - 1] = narrow.x;
-            result[i] = narrow.y;
+void weigh(uint strip, uint block) {
+    uint start = gl_SubgroupID * ROWS * SIDE, at = strip * BLOCKS + block;
+    weights[at] = LEFT(0);
+    if (!WEIGHTS_STAY)
+        subgroup_barrier();
+    UNROLL(pair, HELD_ROWS * HELD_COLUMNS / 2) {
+        vec2 wide;
+        UNROLL(i, 2) {
+            uint row = (2 * pair + i) / HELD_COLUMNS, column = (2 * pair + i) % HELD_COLUMNS;
+            wide[i] = weight_of(SCORE(strip, block, row, column), references[strip * HELD_ROWS + row]);
+            totals[strip * HELD_ROWS + row] += wide[i];
+        }
+        f16vec2 narrow = unpackFloat2x16(packHalf2x16(wide));
+        UNROLL(i, 2) {
+            uint row = (2 * pair + i) / HELD_COLUMNS, column = (2 * pair + i) % HELD_COLUMNS;
+            if (WEIGHTS_STAY)
+                weights[at][HELD(LEFT_ORDER, row, column)] = narrow[i];
+            else
+                relayed[start + held_row(row) * SIDE + held_column(column)] = narrow[i];
         }
     }
-    return result;
+    if (!WEIGHTS_STAY) {
+        subgroup_barrier();
+        coopMatLoad(weights[at], relayed, start, SIDE, BY_ROWS);
+    }
 }
 
 void sum_values(uint stage) {
-    SUM reference[STRIPS];
-    UNROLL(strip, STRIPS)
-        reference[strip] = references_of(strip);
-
-    UNROLL(block, BLOCKS) {
+    uint start = stage * STAGE_VECTORS + VALUES_AT + turn * PART_KEYS * VALUE_PITCH;
+    UNROLL(k, VALUE_FRAGMENTS) {
+        SUM added[STRIPS];
         UNROLL(strip, STRIPS)
-            weights[strip] = weights_in_place(scores[strip * BLOCKS + block], reference[strip]);
-        sum_block(stage, block);
-    }
-}
-
-/* Weighs a strip's first block of scores, and moves the others up. */
-void relay_weights(uint strip) {
-    SUM wide = references_of(strip);
-    EACH_ELEMENT(i, wide)
-        wide[i] = weight_of(scores[strip * BLOCKS][i], wide[i]);
-    UNROLL(block, BLOCKS - 1)
-        scores[strip * BLOCKS + block] = scores[strip * BLOCKS + block + 1];
-    subgroup_barrier();
-    coopMatStore(wide, vectors, scratch, SCRATCH_PITCH, BY_ROWS);
-    subgroup_barrier();
-
-    LEFT narrow;
-    coopMatLoad(narrow, numbered_halves, 0, HALF_VECTORS, BY_ROWS);
-    EACH_ELEMENT(i, narrow) {
-        uint place = uint(float(narrow[i]));
-        uint word = vectors[scratch + place / SIDE * SCRATCH_PITCH + place % SIDE / 4][place % 4];
-        narrow[i] = float16_t(uintBitsToFloat(word));
-    }
-    weights[strip] = narrow;
-}
-
-void sum_relayed_values(uint stage) {
-    for (uint block = 0; block < BLOCKS; block++) {
-        REPEAT(STRIPS, relay_weights);
-        sum_block(stage, block);
+            added[strip] = SUM(0);
+        UNROLL(block, BLOCKS) {
+            RIGHT values;
+            coopMatLoad(values, vectors, start + block * SIDE * VALUE_PITCH + k * HALF_VECTORS,
+                        VALUE_PITCH, BY_ROWS);
+            UNROLL(strip, STRIPS)
+                added[strip] = coopMatMulAdd(weights[strip * BLOCKS + block], values, added[strip]);
+        }
+        UNROLL(i, THREAD_ROWS * HELD_COLUMNS) {
+            uint j = i / HELD_COLUMNS, column = i % HELD_COLUMNS;
+            uint at = j * ROW_SUMS + k * HELD_COLUMNS + column;
+            sums[at] = fma(sums[at], shrinks[j], added[j / HELD_ROWS][HELD(SUM_ORDER, j % HELD_ROWS, column)]);
+        }
     }
 }
 
@@ -367,11 +299,10 @@ void attend(uint stage, uint first_key) {
         apply_full_mask(first_key);
     else if (needs_key_masks(first_key))
         apply_key_masks(stage);
-    keep_weights_in_range(first_key == 0);
-    if (weights_stay)
-        sum_values(stage);
-    else
-        sum_relayed_values(stage);
+    raise_references();
+    UNROLL(i, STRIPS * BLOCKS)
+        weigh(i / BLOCKS, i % BLOCKS);
+    sum_values(stage);
 }
 
 void team_barrier() {
@@ -381,27 +312,41 @@ void team_barrier() {
         barrier();
 }
 
-/* The totals go first, so that the sums cover all but their last columns, in the rows' padding. */
+void store_ending(uint strip, uint row) {
+    uint j = strip * HELD_ROWS + row;
+    vec2 ending = vec2(across_row(false, totals[j]), references[j]);
+    if (column_lane() == 0)
+        vectors[gl_SubgroupID * RESULT_VECTORS + (held_row(row) + 1) * RESULT_PITCH - 1] = from_floats(ending.xyxy);
+}
+
 void store_strip(uint strip) {
-    uint start = gl_SubgroupID * RESULT_VECTORS;
-    coopMatStore(totals[strip], vectors, start + RESULT_PITCH - FLOAT_VECTORS, RESULT_PITCH, BY_ROWS);
-    subgroup_barrier();
-    UNROLL(k, VALUE_FRAGMENTS)
-        coopMatStore(sums[strip * VALUE_FRAGMENTS + k], vectors, start + k * FLOAT_VECTORS,
+    UNROLL(k, VALUE_FRAGMENTS) {
+        SUM fragment = SUM(0);
+        UNROLL(i, HELD_ROWS * HELD_COLUMNS) {
+            uint row = i / HELD_COLUMNS, column = i % HELD_COLUMNS;
+            fragment[HELD(SUM_ORDER, row, column)] =
+                sums[(strip * HELD_ROWS + row) * ROW_SUMS + k * HELD_COLUMNS + column];
+        }
+        coopMatStore(fragment, vectors, gl_SubgroupID * RESULT_VECTORS + k * FLOAT_VECTORS,
                      RESULT_PITCH, BY_ROWS);
+    }
+    EACH_HELD_ROW(store_ending, strip)
 }
 
 /* Joins what the team has for eight columns of one row. */
-void send_item(item it, uint strip, uint row) {
+void send_item(item it, uint row) {
     float reference = LOWEST_FLOAT, total = 0;
     vec4 low = vec4(0), high = vec4(0);
-    UNROLL(member, TEAM)
-        reference = max(reference, references[reference_at(member, strip) + row]);
+    vec2 endings[TEAM];
     UNROLL(member, TEAM) {
         uint start = (member * PARTS + part) * RESULT_VECTORS + row * RESULT_PITCH;
-        float weight =
-            TEAM == 1 ? 1 : weight_of(references[reference_at(member, strip) + row], reference);
-        total += weight * uintBitsToFloat(vectors[start + RESULT_PITCH - 1].x);
+        endings[member] = as_floats(vectors[start + RESULT_PITCH - 1]).xy;
+        reference = max(reference, endings[member].y);
+    }
+    UNROLL(member, TEAM) {
+        uint start = (member * PARTS + part) * RESULT_VECTORS + row * RESULT_PITCH;
+        float weight = TEAM == 1 ? 1 : weight_of(endings[member].y, reference);
+        total += weight * endings[member].x;
         low += weight * as_floats(vectors[start + it.column / 4]);
         high += weight * as_floats(vectors[start + it.column / 4 + 1]);
     }
@@ -422,7 +367,7 @@ void send_strip(uint strip) {
         uint at = (i * TEAM + turn) * SUBGROUP + gl_SubgroupInvocationID, row = at / ACROSS;
         item it;
         if (seek_result(it, part * PART_QUERIES + strip * ROWS + row, at % ACROSS * 8) && row < ROWS)
-            send_item(it, strip, row);
+            send_item(it, row);
     }
 }
 
@@ -433,13 +378,14 @@ void main() {
     find_tile(8);
     part = TEAM == 1 ? gl_SubgroupID : gl_SubgroupID % PARTS;
     turn = TEAM == 1 ? 0 : gl_SubgroupID / PARTS;
-    scratch = SCRATCH_AT + gl_SubgroupID * SCRATCH_VECTORS;
 
     load_queries();
-    UNROLL(i, STRIPS * VALUE_FRAGMENTS)
-        sums[i] = SUM(0);
-    UNROLL(strip, STRIPS)
-        totals[strip] = SUM(0);
+    UNROLL(i, THREAD_ROWS * ROW_SUMS)
+        sums[i] = 0;
+    UNROLL(j, THREAD_ROWS) {
+        references[j] = LOWEST_FLOAT;
+        totals[j] = 0;
+    }
 
     bool has_queries = first_query + part * PART_QUERIES < p.queries;
     for (uint first_key = 0; first_key < p.keys; first_key += TILE_KEYS) {

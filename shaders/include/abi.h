@@ -45,7 +45,9 @@ typedef uint32_t uvec4 __attribute__((vector_size(16)));
 #define CONSTANT_STEPS 16  /* the program */
 #define CONSTANT_RANK 32   /* at least the frame's rank; coarse, so that shapes share pipelines */
 #define CONSTANT_KERNEL 33 /* the shader's own */
-#define CONSTANT_WORDS 53  /* when baked: the parameter block, word for word */
+#define CONSTANT_WORDS 61  /* when baked: the parameter block, word for word */
+/* The last five of a matrix shader's own. */
+#define FRAGMENT_LAYOUT_CONSTANTS 23
 /* Not part of a pipeline's key: set for a driver that recompiles a shader at every dispatch if it
  * can tell which words of the parameter block are read. */
 #define CONSTANT_HIDE_PARAMETERS 1000

@@ -8,17 +8,22 @@
 /* Products of halves on the matrix units, with fp32 sums.
  *
  * A workgroup makes one tile, and a subgroup PART_ROWS by PART_COLUMNS of it. With more subgroups
- * than parts, those of one part form a team and take turns along k. Sums leave through shared
- * memory, a strip of one fragment's height at a time, so that a thread holds eight neighbouring
- * columns for the program and for a 16-byte store. */
+ * than parts, those of one part form a team and take turns along k. Sums leave a strip of one
+ * fragment's height at a time, and a thread finishes items of eight neighbouring columns, for the
+ * program and for a 16-byte store. Where the layout of fragments is known, the right operand's
+ * columns are staged in such an order that the threads hold their items already. Otherwise the sums
+ * pass through shared memory. */
 #define VECTOR_ELEMENTS 8
 #define NO_WIDE_STEPS
+#define STAGED_COLUMN staged_column
+uint staged_column(uint row);
 #include "shaders/product/tile.glsl"
 
 KERNEL_CONSTANT(12) uint SUBGROUP = 1;
 KERNEL_CONSTANT(13) uint FRAGMENT_ROWS = 16;
 KERNEL_CONSTANT(14) uint FRAGMENT_COLUMNS = 16;
 KERNEL_CONSTANT(15) uint FRAGMENT_DEPTH = 8;
+#include "shaders/include/fragments.glsl"
 
 #define FRAGMENT(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>
 #define LEFT FRAGMENT(float16_t, FRAGMENT_ROWS, FRAGMENT_DEPTH, gl_MatrixUseA)
@@ -35,14 +40,27 @@ const uint THREAD_ITEMS = (STRIP_ITEMS + TEAM * SUBGROUP - 1) / (TEAM * SUBGROUP
 const uint TOTALS = THREAD_ITEMS * 2, THREAD_PARTIALS = STRIPS * TOTALS;
 #include "shaders/product/split.glsl"
 
+const uint ROW_ITEMS = (STRIP_FRAGMENTS * HELD_COLUMNS + 7) / 8;
+/* A subgroup on its own, whose threads each hold whole items. */
+const bool DIRECT = (LAYOUT_IS_KNOWN ? TEAM + STRIP_FRAGMENTS * HELD_COLUMNS % 8 : 0) == 1;
+
 /* A small tile is bound by latency, so its operands are fetched before the sum starts. */
 const bool FETCH_EARLY = STRIPS == 1 && THREAD_ITEMS <= 2;
 
-const uint TILES_VECTORS = STAGES * STAGE_VECTORS, STRIPS_VECTORS = SUBGROUPS * STRIP_VECTORS;
+const uint TILES_VECTORS = STAGES * STAGE_VECTORS, STRIPS_VECTORS = DIRECT ? 0 : SUBGROUPS * STRIP_VECTORS;
 shared uvec4 vectors[TILES_VECTORS > STRIPS_VECTORS ? TILES_VECTORS : STRIPS_VECTORS];
 
 SUM sums[STRIPS * STRIP_FRAGMENTS];
 uint part, turn, part_row, part_column;
+
+/* Deals a part's columns to the threads eight at a time. */
+uint staged_column(uint row) {
+    if (!DIRECT)
+        return row;
+    uint in_part = row % PART_COLUMNS, run = in_part / COLUMN_RUN;
+    uint held = run / COLUMN_LANES * COLUMN_RUN + in_part % COLUMN_RUN;
+    return row - in_part + (held / 8 * COLUMN_LANES + run % COLUMN_LANES) * 8 + held % 8;
+}
 
 uvec2 load_left_half(window w, uint k, bool wanted) {
     uint chunk, landing = locate(w, tap_of(k), chunk);
@@ -106,6 +124,8 @@ void multiply_stage(uint stage_start) {
 }
 
 void team_barrier() {
+    if (DIRECT)
+        return;
     if (TEAM == 1)
         subgroupBarrier();
     else
@@ -114,6 +134,8 @@ void team_barrier() {
 
 /* This thread's item number `i` of a strip, counted row by row. */
 uint strip_item(uint i) {
+    if (DIRECT)
+        return held_row(i / ROW_ITEMS) * ITEMS_ACROSS + i % ROW_ITEMS * COLUMN_LANES + column_lane();
     return (i * TEAM + turn) * SUBGROUP + gl_SubgroupInvocationID;
 }
 
@@ -135,9 +157,19 @@ void fetch_strip() {
     }
 }
 
+vec4 held_sums[TOTALS];
+
 void share_if_current(uint candidate) {
     if (STRIPS > 1 && candidate != strip)
         return;
+    if (DIRECT) {
+        UNROLL(i, 4 * TOTALS) {
+            uint row = i / (8 * ROW_ITEMS), column = i % (8 * ROW_ITEMS);
+            uint at = candidate * STRIP_FRAGMENTS + column / HELD_COLUMNS;
+            held_sums[i / 4][i % 4] = sums[at][HELD(SUM_ORDER, row, column % HELD_COLUMNS)];
+        }
+        return;
+    }
     UNROLL(across, STRIP_FRAGMENTS)
         coopMatStore(sums[candidate * STRIP_FRAGMENTS + across], vectors,
                      gl_SubgroupID * STRIP_VECTORS + across * FRAGMENT_COLUMNS / 4, STRIP_PITCH,
@@ -145,6 +177,8 @@ void share_if_current(uint candidate) {
 }
 
 vec4 team_sum(uint i, uint pack) {
+    if (DIRECT)
+        return held_sums[2 * i + pack];
     uint at = strip_item(i) / ITEMS_ACROSS * STRIP_PITCH + strip_item(i) % ITEMS_ACROSS * 2 + pack;
     vec4 sum = as_floats(vectors[part * STRIP_VECTORS + at]);
     UNROLL(other, TEAM - 1)
@@ -152,26 +186,31 @@ vec4 team_sum(uint i, uint pack) {
     return sum;
 }
 
+void send_strip(uint which) {
+    strip = which;
+    if (!FETCH_EARLY && !SPLIT)
+        fetch_strip();
+    REPEAT(STRIPS, share_if_current)
+    team_barrier();
+    UNROLL(i, THREAD_ITEMS) {
+        if (!SPLIT) {
+            if (inside[i])
+                finish_floats(items[i], team_sum(i, 0), team_sum(i, 1));
+        } else if (has_item(i)) {
+            UNROLL(pack, 2)
+                partials[partial_at(split, strip * TOTALS + 2 * i + pack)] = team_sum(i, pack);
+        }
+    }
+    if (STRIPS > 1)
+        team_barrier();
+}
+
 /* The loops over strips stay rolled: copies of the program are most of the time to compile. */
 void send_strips() {
-    barrier();
-    [[dont_unroll]] for (strip = 0; strip < STRIPS; strip++) {
-        if (!FETCH_EARLY && !SPLIT)
-            fetch_strip();
-        REPEAT(STRIPS, share_if_current)
-        team_barrier();
-        UNROLL(i, THREAD_ITEMS) {
-            if (!SPLIT) {
-                if (inside[i])
-                    finish_floats(items[i], team_sum(i, 0), team_sum(i, 1));
-            } else if (has_item(i)) {
-                UNROLL(pack, 2)
-                    partials[partial_at(split, strip * TOTALS + 2 * i + pack)] = team_sum(i, pack);
-            }
-        }
-        if (STRIPS > 1)
-            team_barrier();
-    }
+    if (!DIRECT)
+        barrier();
+    [[dont_unroll]] for (uint which = 0; which < STRIPS; which++)
+        send_strip(which);
 }
 
 void finish_split() {

@@ -34,6 +34,10 @@ void multiply_stage(uint stage_start);
 #ifndef TAKE_VECTOR
 #define TAKE_VECTOR(load, vector, left) (vector)
 #endif
+/* Optional: which of the tile's columns goes in a row of the right operand's stage. */
+#ifndef STAGED_COLUMN
+#define STAGED_COLUMN(row) (row)
+#endif
 
 uint tile_index, split, batch, first_row, first_column;
 
@@ -90,6 +94,10 @@ void stash_tile(uint ring, uint stage_start, uint k) {
     }
 }
 
+/* A branch around the fetch keeps the driver from mixing it with the matrix units' work. Without
+ * one, the last step fetches in vain, which costs less unless several tiles are in flight. */
+const bool FETCHES_ALWAYS = (VECTOR_ELEMENTS == 8 ? PREFETCH : 0) == 1;
+
 uint step_count, first_step, depth_at;
 bool depth_is_even;
 
@@ -108,9 +116,11 @@ void take_step(uint ring) {
         barrier();
     stash_tile(ring, stage_start, depth_at);
     barrier();
-    uint ahead = depth_at + PREFETCH * TILE_DEPTH;
-    if (step + PREFETCH < step_count)
-        fetch_tile(ring, ahead, depth_is_even || ahead < p.depth);
+    bool more = step + PREFETCH < step_count;
+    if (more || FETCHES_ALWAYS) {
+        uint ahead = more ? depth_at + PREFETCH * TILE_DEPTH : depth_at;
+        fetch_tile(ring, ahead, (more || !WINDOWED) && (depth_is_even || ahead < p.depth));
+    }
     multiply_stage(stage_start);
     depth_at += TILE_DEPTH;
 }
@@ -121,7 +131,7 @@ void start_tiles() {
     UNROLL(i, LEFT_LOADS)
         left_rows[i] = window_of(start.x, min(first_row + loaded_row(i), p.rows - 1));
     UNROLL(i, RIGHT_LOADS)
-        right_rows[i] = start.y + min(first_column + loaded_row(i), p.columns - 1) * p.right_pitch;
+        right_rows[i] = start.y + min(first_column + STAGED_COLUMN(loaded_row(i)), p.columns - 1) * p.right_pitch;
 
     step_count = p.split_steps;
     depth_is_even = step_count * (SPLIT ? p.splits : 1) * TILE_DEPTH == p.depth;

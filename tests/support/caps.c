@@ -7,6 +7,7 @@ const struct caps large_nvidia_caps = {
     .subgroup_size = 32,
     .matrix = {16, 16, 16},
     .byte_matrix = {16, 16, 32},
+    .fragments = {4, 2, 1, 0x76543210, 0x76543210},
     .max_invocations = 1024,
     .max_shared_bytes = 48 * KIB,
     .max_buffer_range = UINT32_MAX,
