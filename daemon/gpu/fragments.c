@@ -85,9 +85,8 @@ static uint32_t order_under(const struct fragment_layout *layout, const struct c
 }
 
 static struct fragment_layout recognise(const struct caps *caps, const struct holdings *threads) {
-    uint32_t widest = MIN(MIN(caps->subgroup_size, caps->matrix.n), COLUMN_LANES_MAX);
-
-    for (uint32_t across = 1; across <= widest; across *= 2) {
+    for (uint32_t across = 1; across <= caps->subgroup_size && across <= COLUMN_LANES_MAX;
+         across *= 2) {
         uint32_t down = caps->subgroup_size / across;
         for (uint32_t column_run = 1; column_run * across <= caps->matrix.n; column_run *= 2) {
             for (uint32_t row_run = 1; row_run * down <= caps->matrix.m; row_run *= 2) {
