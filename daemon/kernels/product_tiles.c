@@ -78,6 +78,7 @@ static const struct tile matrix_tiles[] = {
 static const struct tile plain_tiles[] = {
     {128, 128,  8, 2, 8, 8, 1, 1},
     {128, 128, 16, 2, 8, 8, 1, 1},
+    {128, 128, 16, 2, 16, 8, 1, 1},
     {128, 128, 32, 1, 8, 8, 1, 1, DEFAULT},
     {256,  64, 16, 1, 8, 8, 1, 1},
     {128,  64, 16, 2, 8, 8, 1, 1},

@@ -94,9 +94,9 @@ void stash_tile(uint ring, uint stage_start, uint k) {
     }
 }
 
-/* A branch around the fetch keeps the driver from mixing it with the matrix units' work. Without
+/* A branch around the fetch keeps the driver from mixing it with the arithmetic. Without
  * one, the last step fetches in vain, which costs less unless several tiles are in flight. */
-const bool FETCHES_ALWAYS = (VECTOR_ELEMENTS == 8 ? PREFETCH : 0) == 1;
+const bool FETCHES_ALWAYS = PREFETCH == 1;
 
 uint step_count, first_step, depth_at;
 bool depth_is_even;

@@ -28,6 +28,7 @@ SHAPES = {
     "square": (4096, 4096, 4096),
 }
 BOUNDS = {"int8": 2e-7, "fp16": 2e-3, "fp32": 2e-5}
+RESULT_TYPES = dict.fromkeys(BOUNDS, onnx.TensorProto.FLOAT) | {"fp16": onnx.TensorProto.FLOAT16}
 # In the order of daemon/kernels/byte_product.c.
 ALGORITHMS = ("plain arithmetic", "matrix units", "dot products")
 ZERO_POINT = 121
@@ -49,7 +50,8 @@ def product_model(kind: str, left: Array, constants: Tensors) -> tuple[onnx.Mode
         nodes = [make_node("MatMul", ["x", "weights"], ["sums"])]
     nodes += [
         make_node("Mul", ["sums", "scales"], ["scaled"]),
-        make_node("Add", ["scaled", "biases"], ["y"]),
+        make_node("Add", ["scaled", "biases"], ["biased"]),
+        make_node("Cast", ["biased"], ["y"], to=RESULT_TYPES[kind]),
     ]
     return make_model(nodes, inputs, ["y"], constants), inputs
 
@@ -97,6 +99,7 @@ def time_shape(shape: tuple[int, int, int], arguments: Namespace) -> Iterator[Fi
                 f"{kind} {rows}x{columns}x{depth}, untuned", entry["default_cost_us"], "us"
             )
             yield Figure(f"{kind}, tuned: {entry['shader']}", entry["cost_us"], "us")
+            yield Figure("  that is", 2e-6 * rows * columns * depth / entry["cost_us"], "TFLOP/s")
             yield from best_of_each_algorithm(daemon)
 
 

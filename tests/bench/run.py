@@ -60,7 +60,7 @@ def time_vkinfer(daemon: Daemon, row: Row, tune: bool, arguments: argparse.Names
 def run_ours(
     engine: str, rows: list[Row], arguments: argparse.Namespace
 ) -> Iterator[tuple[Row, Result]]:
-    tune = engine != "untuned"
+    tune = engine == "tuned"
     config = NO_MATRIX_CONFIG if engine == "no-matrix" else ""
     state = arguments.state if tune else None
     for row in rows:
