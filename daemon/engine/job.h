@@ -106,7 +106,7 @@ struct job {
     struct cached_plan *plan;
     struct slot *slot;
     struct traffic *traffic; /* that counts it, while it waits or flies and may be batched */
-    bool needs_worker, runs_again;
+    bool is_watched, needs_worker, runs_again;
     atomic_bool cancelled;
     uint64_t submitted_ns, started_ns, expected_ns;
     struct task task;

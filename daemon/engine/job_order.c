@@ -1,5 +1,5 @@
 /* A job as an operation: the bytes that it touches, and its way into the queue and back. */
-#include "engine/job.h"
+#include "engine/queue.h"
 
 static void back_from_queue(struct job *job) {
     operation_finish(&job->operation);
@@ -8,6 +8,7 @@ static void back_from_queue(struct job *job) {
 static void start(struct operation *operation) {
     struct job *job = CONTAINER_OF(operation, struct job, operation);
 
+    queue_unwatch(job);
     job->done = back_from_queue;
     job_submit(job);
 }
@@ -15,6 +16,7 @@ static void start(struct operation *operation) {
 static void done(struct operation *operation) {
     struct job *job = CONTAINER_OF(operation, struct job, operation);
 
+    queue_unwatch(job);
     job->answer(job);
 }
 
@@ -46,5 +48,6 @@ void job_enqueue(struct job *job, const uint64_t *after, size_t after_count) {
         use_input(job, i);
     for (size_t i = 0; i < job->output_count; i++)
         use_output(job, &job->outputs[i]);
+    queue_watch(job);
     operation_submit(operation, after, after_count);
 }

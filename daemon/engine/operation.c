@@ -300,13 +300,21 @@ void operation_submit(struct operation *operation, const uint64_t *after, size_t
     advance_ready(client);
 }
 
-bool operations_cancel(struct client *client, uint64_t id) {
-    struct operation *operation = find_operation(&client->order, id);
+bool operation_withdraw(struct operation *operation, const struct error *reason) {
+    struct client *client = operation->client;
 
-    if (!operation || operation->state != OPERATION_HELD || operation->kind->ignores_locks)
+    if (operation->state != OPERATION_HELD)
         return false;
-    error_format(operation->error, ERROR_CANCELLED, "it was cancelled");
+    *operation->error = *reason;
     review(operation);
     advance_ready(client);
     return true;
+}
+
+bool operations_cancel(struct client *client, uint64_t id) {
+    struct operation *operation = find_operation(&client->order, id);
+    struct error reason;
+
+    error_format(&reason, ERROR_CANCELLED, "it was cancelled");
+    return operation && !operation->kind->ignores_locks && operation_withdraw(operation, &reason);
 }

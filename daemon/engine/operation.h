@@ -79,7 +79,9 @@ void operation_submit(struct operation *operation, const uint64_t *after, size_t
 void operation_offload(struct operation *operation, operation_work *work);
 void operation_finish(struct operation *operation);
 
-/* Fails the operation of that id if it is still held back; false if there is no such one. */
+/* Fails the operation if it is still held back, and says whether it was. */
+bool operation_withdraw(struct operation *operation, const struct error *reason);
+/* The same for the one of that id, if there is one. */
 bool operations_cancel(struct client *client, uint64_t id);
 /* For a request that was refused before it became an operation, so that none runs after it. */
 void operations_note_failure(struct client *client, uint64_t id, enum error_code code);

@@ -15,6 +15,7 @@ struct queue {
     struct engine *engine;
     struct scheduler scheduler;
     struct worker_jobs worker_jobs;
+    struct job *watched; /* held back, with a deadline */
     bool workers_may_start;
     uint64_t plans_generation; /* at which the jobs that wait for a worker were looked up */
     uint64_t review_ns;        /* when some job may next be unwanted */
@@ -45,6 +46,22 @@ void queue_wake(struct queue *queue) {
 
 void queue_review(struct queue *queue) {
     queue->review_ns = 0;
+}
+
+void queue_watch(struct job *job) {
+    struct queue *queue = job->engine->queue;
+
+    if (job->schedule.deadline_ns == 0)
+        return;
+    job->is_watched = true;
+    DL_APPEND(queue->watched, job);
+    queue->review_ns = MIN(queue->review_ns, job_due_ns(job));
+}
+
+void queue_unwatch(struct job *job) {
+    if (job->is_watched)
+        DL_DELETE(job->engine->queue->watched, job);
+    job->is_watched = false;
 }
 
 /* Whether the job can do without a worker. */
@@ -191,11 +208,28 @@ int queue_run_slot(struct job *job, struct slot *slot, struct error *err) {
     return run_in_turn(job, slot, err);
 }
 
+/* A job that ends here may end or release any other, so the search then starts anew. */
+static void review_watched(struct queue *queue, uint64_t now_ns) {
+    struct error reason;
+
+    for (struct job *job = queue->watched; job;) {
+        if (job_check_wanted(job, now_ns, &reason) == 0) {
+            queue->review_ns = MIN(queue->review_ns, job_due_ns(job));
+            job = job->next;
+            continue;
+        }
+        queue_unwatch(job);
+        operation_withdraw(&job->operation, &reason);
+        job = queue->watched;
+    }
+}
+
 static void review(struct queue *queue, uint64_t now_ns) {
     struct job *job;
     struct job *next;
 
     queue->review_ns = scheduler_review(&queue->scheduler);
+    review_watched(queue, now_ns);
     DL_FOREACH_SAFE (queue->worker_jobs.waiting, job, next) {
         if (job_check_wanted(job, now_ns, &job->error) == 0) {
             queue->review_ns = MIN(queue->review_ns, job_due_ns(job));
@@ -228,6 +262,9 @@ uint64_t queue_step(struct queue *queue) {
 
     decide(queue);
     bool polls = airspace_poll(airspace);
+    /* The GPU gets its next slices first, since answering a batch takes long enough to idle it. */
+    if (airspace->has_news)
+        decide(queue);
     while (airspace->landed) {
         struct job *job = airspace->landed;
         DL_DELETE(airspace->landed, job);

@@ -12,6 +12,10 @@ int queue_new(struct engine *engine, struct queue **ret, struct error *err);
 /* It must be empty. */
 void queue_free(struct queue *queue);
 
+/* Around the time that other operations may hold a job back, in which its deadline counts too. */
+void queue_watch(struct job *job);
+void queue_unwatch(struct job *job);
+
 /* Something has changed that may let a waiting job go on. */
 void queue_wake(struct queue *queue);
 /* Some job may no longer be wanted. */

@@ -208,21 +208,9 @@ static bool start(struct scheduler *scheduler, struct job *job) {
     return true;
 }
 
-/* Whether it did anything, in which case the order may have changed. */
-static bool serve(struct scheduler *scheduler, enum priority priority, struct share *share) {
-    bool is_ahead = share_is_ahead(shares_of(scheduler), priority, share);
-    struct flight *flight;
+static bool start_waiting(struct scheduler *scheduler, struct share *share) {
     struct job *job;
 
-    DL_FOREACH2 (share->ready, flight, next_ready) {
-        if (flight->slice_count == SLICES_IN_FLIGHT || (is_ahead && !flight->batch))
-            continue;
-        if (!end_boarding(scheduler))
-            airspace_feed(&scheduler->airspace, flight);
-        return true;
-    }
-    if (is_ahead)
-        return false;
     DL_FOREACH (share->waiting, job) {
         uint64_t *stuck_in_pass = &job->plan->schedule.stuck_in_pass[job->traffic != NULL];
         if (*stuck_in_pass == scheduler->pass)
@@ -232,6 +220,36 @@ static bool serve(struct scheduler *scheduler, enum priority priority, struct sh
         *stuck_in_pass = scheduler->pass;
     }
     return false;
+}
+
+/* The first ready flight that has `slices` on the GPU. A batch also holds other shares' jobs, so it
+ * goes on even if this one is ahead. */
+static struct flight *find_ready(const struct share *share, uint32_t slices, bool is_ahead) {
+    struct flight *flight;
+
+    DL_FOREACH2 (share->ready, flight, next_ready)
+        if (flight->slice_count == slices && (!is_ahead || flight->batch))
+            return flight;
+    return NULL;
+}
+
+/* Whether it did anything, in which case the order may have changed. A flight's slices run one
+ * after the other, so with several queues a second flight is worth more than a second slice. */
+static bool serve(struct scheduler *scheduler, enum priority priority, struct share *share) {
+    bool is_ahead = share_is_ahead(shares_of(scheduler), priority, share);
+    struct flight *flight = find_ready(share, 0, is_ahead);
+    bool could_overlap =
+        shares_of(scheduler)->queues > 1 && share->ready && !share->ready->next_ready;
+
+    if (!flight && could_overlap && !is_ahead && start_waiting(scheduler, share))
+        return true;
+    for (uint32_t slices = 1; slices < SLICES_IN_FLIGHT && !flight; slices++)
+        flight = find_ready(share, slices, is_ahead);
+    if (!flight)
+        return !is_ahead && start_waiting(scheduler, share);
+    if (!end_boarding(scheduler))
+        airspace_feed(&scheduler->airspace, flight);
+    return true;
 }
 
 static bool serve_next(struct scheduler *scheduler, enum priority priority) {
