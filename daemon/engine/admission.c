@@ -61,7 +61,7 @@ int admit_plan(const struct engine *engine, const struct plan *plan, struct erro
     uint64_t total_ns = 0;
 
     ARRAY_FOREACH (dispatch, &plan->dispatches) {
-        uint64_t ns = gpu_dispatch_estimate_ns(engine->gpu, dispatch);
+        uint64_t ns = gpu_dispatch_longest_ns(engine->gpu, dispatch);
         if (ns > config->dispatch_ms * NS_PER_MS)
             return error_set(err, ERROR_LIMIT,
                              "%.200s would hold the GPU for about %" PRIu64

@@ -9,6 +9,12 @@
 /* What a dispatch costs before it does any work, and the share of the peak that kernels reach. */
 #define DISPATCH_NS 2000.0
 #define EFFICIENCY 0.5
+/* At which the GPU reads its clients' memory. */
+#define BUS_BYTES_PER_NS 25.0
+/* One turn of a loop in a thread that nothing runs beside. */
+#define LOOP_TURN_NS 20.0
+/* Of arithmetic on 64 bits or on whole words, which no kernel is tiled for. */
+#define WIDE_SLOWDOWN 16.0
 /* A plan up to this many slices long is not worth cutting. */
 #define UNCUT_SLICES 1.5
 
@@ -22,12 +28,12 @@ static double dispatch_ns(const struct caps *caps, const struct dispatch *dispat
 
 /* The longest run from `first` that takes no more than `limit_us`, or else one dispatch. */
 static struct piece cut(const struct gpu_executable *executable, size_t first, size_t end,
-                        uint32_t limit_us) {
+                        double limit_ns) {
     struct piece piece = {{first, first}};
 
     for (size_t i = first; i < MIN(end, first + PIECE_DISPATCHES_MAX); i++) {
         double ns = dispatch_ns(&executable->gpu->caps, &executable->plan->dispatches.items[i]);
-        if (i > first && piece.estimate_ns + ns > (double)(limit_us * NS_PER_US))
+        if (i > first && piece.estimate_ns + ns > limit_ns)
             break;
         piece.estimate_ns += ns;
         piece.dispatches.end++;
@@ -37,17 +43,29 @@ static struct piece cut(const struct gpu_executable *executable, size_t first, s
 
 struct range executable_next_piece(const struct gpu_executable *executable, size_t first,
                                    size_t end) {
-    return cut(executable, first, end, executable->gpu->config.submission_us).dispatches;
+    double limit_ns = (double)(executable->gpu->config.submission_us * NS_PER_US);
+
+    return cut(executable, first, end, limit_ns).dispatches;
 }
 
-/* The head and the tail cannot be cut, so they count towards the pieces that they go with. */
-static int cut_body(struct gpu_executable *executable, struct error *err) {
-    struct range body = executable->body;
-    double unplaced_ns = 0;
+static double input_transfer_ns(const struct plan *plan) {
+    double bytes = 0;
 
+    ARRAY_FOREACH (port, &plan->inputs)
+        bytes += (double)plan_port_bytes(port);
+    return bytes / BUS_BYTES_PER_NS;
+}
+
+/* The inputs' transfer, the head and the tail cannot be cut, so they count towards the pieces that
+ * they go with. */
+static int cut_body(struct gpu_executable *executable, struct error *err) {
+    double slice_ns = (double)(executable->gpu->config.slice_us * NS_PER_US);
+    double unplaced_ns = input_transfer_ns(executable->plan);
+    struct range body = executable->body;
+
+    executable->estimate_ns += (uint64_t)unplaced_ns;
     for (size_t first = 0; first < executable->tail.end;) {
-        struct piece piece =
-            cut(executable, first, executable->tail.end, executable->gpu->config.slice_us);
+        struct piece piece = cut(executable, first, executable->tail.end, slice_ns - unplaced_ns);
         first = piece.dispatches.end;
         unplaced_ns += piece.estimate_ns;
         struct range inside = {MAX(piece.dispatches.first, body.first), MIN(first, body.end)};
@@ -355,6 +373,14 @@ uint64_t gpu_executable_estimate_ns(const struct gpu_executable *executable) {
     return executable->estimate_ns;
 }
 
-uint64_t gpu_dispatch_estimate_ns(const struct gpu *gpu, const struct dispatch *dispatch) {
-    return (uint64_t)MIN(dispatch_ns(&gpu->caps, dispatch), (double)(INT64_MAX / 2));
+uint64_t gpu_dispatch_longest_ns(const struct gpu *gpu, const struct dispatch *dispatch) {
+    const struct problem *problem = &dispatch->problem;
+    enum dtype dtype = problem->input_count > 0 ? problem->inputs[0].dtype : problem->output.dtype;
+    struct dispatch weighted = *dispatch;
+
+    if (dtype_size(dtype) >= sizeof(float) && dtype != DTYPE_F32)
+        weighted.flops *= WIDE_SLOWDOWN;
+    double ns =
+        MAX(dispatch_ns(&gpu->caps, &weighted), (double)dispatch->loop_turns * LOOP_TURN_NS);
+    return (uint64_t)MIN(ns, (double)(INT64_MAX / 2));
 }

@@ -192,6 +192,7 @@ int kernel_dispatch(struct plan *plan, const struct problem *problem, const stru
 
     dispatch.shader = launch.shader;
     dispatch.image = launch.image;
+    dispatch.loop_turns = launch.loop_turns;
     dispatch.fault = problem->kernel->fault;
     dispatch.groups[1] = (uint32_t)MAX(ceil_div(launch.group_count, GROUPS_PER_ROW), 1);
     dispatch.groups[0] = (uint32_t)ceil_div(launch.group_count, dispatch.groups[1]);

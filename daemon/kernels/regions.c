@@ -7,15 +7,25 @@ extern const struct shader regions_shader;
 enum {
     /* The boxes come with the job, so the shader checks this. */
     BIN_SAMPLES_MAX = 1 << 20,
-    TYPICAL_BIN_FLOPS = 32,
+    SAMPLE_FLOPS = 16,
 };
+
+/* The boxes are not known yet, so each is taken to cover its picture. */
+static double samples_along(const struct problem *problem, int axis) {
+    const struct regions_attributes *attributes = problem->attributes;
+
+    if (attributes->samples > 0)
+        return attributes->samples;
+    return 1 + (double)problem->inputs[0].dims[axis] / problem->output.dims[axis];
+}
 
 static void describe(const struct problem *problem, struct tuning_key *key, double *flops) {
     const struct regions_attributes *attributes = problem->attributes;
 
     sampling_describe(problem, key);
     key_detail(key, " mode=%u samples=%u", attributes->mode, attributes->samples);
-    *flops = (double)view_count(&problem->output) * TYPICAL_BIN_FLOPS;
+    *flops = (double)view_count(&problem->output) * SAMPLE_FLOPS *
+             MIN(samples_along(problem, 2) * samples_along(problem, 3), BIN_SAMPLES_MAX);
 }
 
 /* A track that gives the row of `list` for each box. */

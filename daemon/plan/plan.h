@@ -114,6 +114,7 @@ struct dispatch {
     bool tuned; /* the variant was measured on this very problem */
     uint32_t global_size[3];
     double flops, bytes; /* the least work and memory traffic that the problem takes */
+    uint64_t loop_turns; /* the most that one thread makes */
     const char *label;   /* the model's nodes that it computes; users' text */
 };
 

@@ -114,6 +114,8 @@ static void check_buffers(const char *settings) {
             fill_random(x.data + at, PICTURE, i);
         requests[i] = run_request(peer, model, INPUTS(buffer_tensor(peer, shape, x.handle, at)),
                                   OUTPUTS(wanted_output(peer, "y", y.handle, at)));
+        requests[i]->run->outputs[0]->has_capacity = true;
+        requests[i]->run->outputs[0]->capacity = PICTURE_BYTES;
         cr_assert_eq(peer_call(peer, requests[i], -1)->run->batch_size, 1);
         for (int k = 0; k < PICTURE; k++)
             alone[i][k] = ((const float *)(y.data + at))[k];

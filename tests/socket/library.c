@@ -67,7 +67,7 @@ Test(library, clients_load_one_file_at_once_and_share_its_plans) {
     struct worker workers[CLIENTS];
     pthread_t threads[CLIENTS];
 
-    daemon_start(NULL);
+    daemon_start("[batching]\nbatch_rows = 1\n"); /* batches would have plans too */
     dense_save(temporary("m.onnx"), 1);
     AUTO(peer) *observer = peer_connect();
     for (unsigned c = 0; c < CLIENTS; c++) {

@@ -18,8 +18,8 @@ enum {
 };
 
 /* x [rows, WIDTH] times the identity, `links` times over. */
-static uint64_t load_chain(struct peer *peer, int links) {
-    AUTO(onnx_builder) *b = onnx_builder_new(17);
+static struct onnx_builder *chain_model(int links) {
+    struct onnx_builder *b = onnx_builder_new(17);
     static float identity[WIDTH][WIDTH];
     char inputs[32];
     char output[16];
@@ -34,6 +34,12 @@ static uint64_t load_chain(struct peer *peer, int links) {
         onnx_node(b, "MatMul", inputs, output);
     }
     onnx_output(b, output, DTYPE_F32, NULL);
+    return b;
+}
+
+static uint64_t load_chain(struct peer *peer, int links) {
+    AUTO(onnx_builder) *b = chain_model(links);
+
     return peer_load(peer, b);
 }
 
@@ -139,6 +145,31 @@ Test(scheduling, a_job_in_slices_gives_the_right_result) {
     daemon_stop();
 }
 
+/* The slow request comes first, and on the same connection. Returns its reply. */
+static const Vkip__Reply *expect_overtaken(struct peer *peer, uint64_t dense, Vkip__Request *slow,
+                                           int fd) {
+    peer_queue(peer, slow, &fd, fd >= 0);
+    dense_check(peer, dense, (struct dense){1, 2, 3});
+
+    const Vkip__Reply *reply = peer_receive(peer);
+    expect_success(reply);
+    return reply;
+}
+
+Test(scheduling, loading_and_compiling_stall_no_other_job) {
+    daemon_start(NULL);
+    AUTO(peer) *peer = peer_connect();
+    AUTO(onnx_builder) *b = chain_model(10 * LINKS);
+    AUTO_CLOSE int fd = onnx_builder_fd(b);
+    uint64_t dense = dense_load(peer, 1);
+    dense_check(peer, dense, (struct dense){1, 2, 3});
+
+    Vkip__Request *load = REQUEST(LOAD, load, MESSAGE(Load, load));
+    uint64_t chain = expect_overtaken(peer, dense, load, fd)->load->model;
+    expect_overtaken(peer, dense, REQUEST(PREPARE, prepare, shapes_of(peer, chain, NULL)), -1);
+    daemon_stop();
+}
+
 Test(scheduling, waiting_jobs_start_by_priority) {
     static const int priorities[] = {BACKGROUND, 0, BACKGROUND, URGENT, 0};
     static const uint64_t order[] = {3, 1, 4, 0, 2};
@@ -207,6 +238,20 @@ Test(scheduling, deadlines_and_cancellation_end_waiting_and_running_jobs) {
     struct dense run = {1, 2, 3};
     dense_expect_reply(
         peer, peer_call(peer, due_in(dense_request(peer, model, run), UINT64_MAX), -1), run);
+    daemon_stop();
+}
+
+Test(scheduling, a_deadline_ends_a_job_that_another_holds_back) {
+    daemon_start(NULL);
+    AUTO(peer) *peer = peer_connect();
+    uint64_t model = dense_load(peer, 1);
+    uint64_t running = start_long_job(peer, 0);
+    Vkip__Request *request = dense_request(peer, model, (struct dense){1, 2, 3});
+
+    request->run->n_after = 1;
+    request->run->after = &running;
+    expect_error(peer_try(peer, due_in(request, 20000), -1), ERROR_DEADLINE, "while it waited");
+    cancel(peer, running);
     daemon_stop();
 }
 
@@ -283,25 +328,55 @@ Test(scheduling, one_model_does_not_get_all_the_workers) {
     daemon_stop();
 }
 
+/* Gives the model's x a single number. */
+static void expect_too_enormous(const char *settings, struct onnx_builder *b, const char *op_type) {
+    daemon_start(settings);
+    AUTO(peer) *peer = peer_connect();
+    Vkip__Tensor *x = inline_tensor(peer, NULL, DTYPE_F32, SHAPE(1), (float[]){1});
+
+    onnx_input(b, "x", DTYPE_F32, "1");
+    onnx_output(b, "y", DTYPE_F32, NULL);
+    const Vkip__Reply *reply =
+        peer_try(peer, run_request(peer, peer_load(peer, b), INPUTS(x), NULL), -1);
+    expect_error(reply, ERROR_LIMIT, "(dispatch_ms)");
+    expect_error(reply, ERROR_LIMIT, op_type);
+    expect_daemon_to_serve();
+    daemon_stop();
+}
+
 /* A few kilobytes ask for 10^14 multiplications in one dispatch. */
 Test(scheduling, an_enormous_operator_is_refused) {
-    daemon_start(NULL);
-    AUTO(peer) *peer = peer_connect();
     AUTO(onnx_builder) *b = onnx_builder_new(17);
-    onnx_input(b, "x", DTYPE_F32, "1");
+
     ONNX_INT64S(b, "picture_shape", 1, 4, 2048, 2048);
     ONNX_INT64S(b, "filter_shape", 4, 4, 1024, 1024);
     onnx_node(b, "Expand", "x,picture_shape", "picture");
     onnx_node(b, "Expand", "x,filter_shape", "filter");
     onnx_node(b, "Conv", "picture,filter", "y");
     ONNX_INTS(b, "pads", 512, 512, 511, 511);
-    onnx_output(b, "y", DTYPE_F32, NULL);
+    expect_too_enormous(NULL, b, "Conv");
+}
 
-    Vkip__Tensor *x = inline_tensor(peer, NULL, DTYPE_F32, SHAPE(1), (float[]){1});
-    const Vkip__Reply *reply =
-        peer_try(peer, run_request(peer, peer_load(peer, b), INPUTS(x), NULL), -1);
-    expect_error(reply, ERROR_LIMIT, "(dispatch_ms)");
-    expect_error(reply, ERROR_LIMIT, "Conv");
-    expect_daemon_to_serve();
-    daemon_stop();
+/* The output is small, and the boxes that make it slow come with the job. */
+Test(scheduling, so_is_one_that_its_data_could_make_enormous) {
+    AUTO(onnx_builder) *b = onnx_builder_new(17);
+
+    ONNX_INT64S(b, "picture_shape", 1, 64, 512, 512);
+    ONNX_INT64S(b, "boxes_shape", 100000, 5);
+    onnx_node(b, "Expand", "x,picture_shape", "picture");
+    onnx_node(b, "Expand", "x,boxes_shape", "boxes");
+    onnx_node(b, "MaxRoiPool", "picture,boxes", "y");
+    ONNX_INTS(b, "pooled_shape", 1, 1);
+    expect_too_enormous(NULL, b, "MaxRoiPool");
+}
+
+/* Its arithmetic would be nothing, if it were spread over the device. */
+Test(scheduling, and_one_whose_few_threads_loop_for_long) {
+    AUTO(onnx_builder) *b = onnx_builder_new(17);
+
+    ONNX_INT64S(b, "picture_shape", 1, 1, 13001);
+    onnx_node(b, "Expand", "x,picture_shape", "picture");
+    onnx_node(b, "MaxPool", "picture", "y");
+    ONNX_INTS(b, "kernel_shape", 13000);
+    expect_too_enormous("[limits]\ndispatch_ms = 1\n", b, "MaxPool");
 }
