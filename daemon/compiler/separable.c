@@ -1,6 +1,7 @@
 #include "compiler/separable.h"
 
 #include "kernels/attention.h"
+#include "kernels/byte_product.h"
 #include "kernels/convolution.h"
 #include "kernels/gather.h"
 #include "kernels/normalise.h"
@@ -44,6 +45,11 @@ static int of_matmul(const struct value *value, int axis, uint32_t input) {
     return axis == rows + (int)input ? rows : AXIS_ABSENT;
 }
 
+/* The zero points have the result's shape. */
+static int of_byte_matmul(const struct value *value, int axis, uint32_t input) {
+    return input < 2 ? of_matmul(value, axis, input) : axis;
+}
+
 static int of_gather(const struct value *value, int axis, uint32_t input) {
     const struct gather_attributes *gather = value->kernel.attributes;
     int added = value->shape.rank - value->inputs[0]->shape.rank;
@@ -81,6 +87,7 @@ static const struct {
     axis_rule *rule;
 } kernel_rules[] = {
     {&attention_kernel, of_attention},
+    {&byte_matmul_kernel, of_byte_matmul},
     {&conv_kernel, of_convolution},
     {&depthwise_kernel, of_convolution},
     {&gather_kernel, of_gather},
