@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "engine/recovery.h"
 #include "options.h"
@@ -24,8 +25,11 @@ enum {
 };
 
 struct daemon {
-    const struct settings *settings;
+    struct settings *settings;
     struct listener listener;
+    int argc;
+    char **argv;
+    int reload_fd;
     struct engine *engine;
 };
 
@@ -59,16 +63,14 @@ static int open_socket(const struct settings *settings, struct listener *ret, st
 }
 
 /* Before any thread starts, ours or a driver's, so that all of them leave the signals to us. */
-static int catch_signals(int *ret_fd, struct error *err) {
-    sigset_t stop;
+static int catch_signals(int first, int second, int *ret_fd, struct error *err) {
+    sigset_t signals;
 
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGHUP, SIG_IGN);
-    sigemptyset(&stop);
-    sigaddset(&stop, SIGTERM);
-    sigaddset(&stop, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &stop, NULL);
-    *ret_fd = signalfd(-1, &stop, SFD_CLOEXEC | SFD_NONBLOCK);
+    sigemptyset(&signals);
+    sigaddset(&signals, first);
+    sigaddset(&signals, second);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    *ret_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     return *ret_fd < 0 ? error_set(err, ERROR_IO, "cannot catch signals: %m") : 0;
 }
 
@@ -109,6 +111,33 @@ static void on_heartbeat(void *context) {
     sd_notify(false, "WATCHDOG=1");
 }
 
+static int reload(struct daemon *daemon, struct error *err) {
+    AUTO(settings) *fresh = NULL;
+
+    if (settings_new(&fresh, err) < 0 ||
+        options_apply(daemon->argc, daemon->argv, fresh, err) != OPTIONS_RUN)
+        return -1;
+    settings_update(daemon->settings, fresh);
+    log_set_level((int)fresh->log_level);
+    engine_reconfigure(daemon->engine, &fresh->engine, settings_publish);
+    return 0;
+}
+
+static void on_reload(void *context) {
+    struct daemon *daemon = context;
+    struct signalfd_siginfo signal;
+    struct error err;
+
+    if (read(daemon->reload_fd, &signal, sizeof signal) < 0)
+        return;
+    sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%ju", (uintmax_t)(clock_ns() / NS_PER_US));
+    if (reload(daemon, &err) == 0)
+        log_info("reloaded the settings");
+    else
+        log_error("keeping the old settings: %s", err.text);
+    sd_notify(false, "READY=1");
+}
+
 static void on_stopping(void *context) {
     struct daemon *daemon = context;
 
@@ -129,14 +158,16 @@ static int serve(struct daemon *daemon, int stop_fd, struct error *err) {
     const struct settings *settings = daemon->settings;
     AUTO(engine) *engine = NULL;
     struct server_options options = {
-        .limits = settings->limits,
+        .limits = &settings->limits,
         .listen_fd = daemon->listener.fd,
         .stop_fd = stop_fd,
+        .reload_fd = daemon->reload_fd,
         .exit_idle_ms = (uint64_t)settings->exit_idle_seconds * MS_PER_S,
         .heartbeat_ms = heartbeat_ms(),
         .context = daemon,
         .ready = on_ready,
         .heartbeat = on_heartbeat,
+        .reload = on_reload,
         .stopping = on_stopping,
     };
 
@@ -147,13 +178,18 @@ static int serve(struct daemon *daemon, int stop_fd, struct error *err) {
     return server_run(engine, &options, err);
 }
 
-static int run(const struct settings *settings, struct error *err) {
-    struct daemon daemon = {settings, LISTENER_NONE};
+static int run(struct settings *settings, int argc, char **argv, struct error *err) {
+    struct daemon daemon = {settings, LISTENER_NONE, argc, argv};
     AUTO_CLOSE int stop_fd = -1;
+    AUTO_CLOSE int reload_fd = -1;
 
     raise_file_limit();
-    if (catch_signals(&stop_fd, err) < 0)
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on the size of files is a full disk like any other */
+    if (catch_signals(SIGTERM, SIGINT, &stop_fd, err) < 0 ||
+        catch_signals(SIGHUP, SIGHUP, &reload_fd, err) < 0)
         return -1;
+    daemon.reload_fd = reload_fd;
     /* Clients can connect from here on, while the device is still being opened. When several start
      * a private daemon at once, the one that got the socket serves them all. */
     if (open_socket(settings, &daemon.listener, err) < 0)
@@ -184,7 +220,7 @@ int main(int argc, char **argv) {
     if (outcome == OPTIONS_RUN) {
         log_open((int)settings->log_level);
         settings->engine.gpu.on_hang = on_hang;
-        if (run(settings, &err) == 0)
+        if (run(settings, argc, argv, &err) == 0)
             return EXIT_SUCCESS;
     }
     log_error("%s", err.text);

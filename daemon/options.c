@@ -13,7 +13,7 @@ static const char usage[] =
     "\n"
     "  --socket PATH        listen here (default: $XDG_RUNTIME_DIR/vkinfer/socket,\n"
     "                       else " SYSTEM_SOCKET ")\n"
-    "  --state-dir DIR      keep tuning results and compiled pipelines here\n"
+    "  --state-dir DIR      keep stored models, tuning results and pipelines here\n"
     "                       (default: ~/.local/state/vkinfer)\n"
     "  --config FILE        read settings here (default: ~/.config/vkinfer/vkinferd.conf,\n"
     "                       else " SYSTEM_CONFIG ")\n"
@@ -64,6 +64,7 @@ static int parse(int argc, char **argv, const char *values[FLAGS], struct error 
     int index;
     int result;
 
+    optind = 0; /* a reload reads them again */
     while ((result = getopt_long(argc, argv, ":h", flags, &index)) != -1) {
         if (result == ':')
             return error_set(err, ERROR_INVALID_ARGUMENT, "%s needs a value", argv[optind - 1]);

@@ -2,16 +2,19 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <grp.h>
 #include <ini.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <syslog.h>
+
+#include "base/log.h"
 
 enum value_type {
     TYPE_TEXT,
     TYPE_NUMBER, /* uint32_t, from `least` to `most`, or one of `words` */
     TYPE_MODE,   /* the same, in octal */
+    TYPE_GROUP,  /* a name or a number, as a uint32_t */
     TYPE_COUNT,  /* a TYPE_NUMBER in a uint64_t */
     TYPE_BYTES,  /* uint64_t */
     TYPE_SWITCH,
@@ -29,6 +32,7 @@ struct key {
     size_t offset;
     uint32_t least, most; /* with `most` at 0, no number is allowed */
     const struct word *words;
+    bool is_live; /* a reload changes it; in the engine, the field is atomic */
 };
 
 enum {
@@ -47,6 +51,7 @@ static const struct word effort_words[] = {{"off", EFFORT_OFF},
 static const struct word level_words[] = {
     {"error", LOG_ERR}, {"warning", LOG_WARNING}, {"info", LOG_INFO}, {"debug", LOG_DEBUG}, {0}};
 
+#define LIVE .is_live = true
 #define FIELD(field) offsetof(struct settings, field)
 #define USER_LIMIT(resource) FIELD(engine.user_limits.most[RESOURCE_##resource])
 
@@ -54,11 +59,11 @@ static const struct key keys[] = {
     {"daemon", "socket", TYPE_TEXT, FIELD(socket)},
     {"daemon", "socket_mode", TYPE_MODE, FIELD(socket_mode), 0, 0777},
     {"daemon", "state_dir", TYPE_TEXT, FIELD(engine.state_directory)},
-    {"daemon", "log_level", TYPE_NUMBER, FIELD(log_level), .words = level_words},
+    {"daemon", "log_level", TYPE_NUMBER, FIELD(log_level), .words = level_words, LIVE},
     {"daemon", "exit_idle_seconds", TYPE_NUMBER, FIELD(exit_idle_seconds), 0, MANY},
-    {"daemon", "stop_seconds", TYPE_NUMBER, FIELD(limits.stop_seconds), 0, MANY},
+    {"daemon", "stop_seconds", TYPE_NUMBER, FIELD(limits.stop_seconds), 0, MANY, LIVE},
     {"daemon", "workers", TYPE_NUMBER, FIELD(engine.workers), 1, 1024},
-    {"daemon", "spin_us", TYPE_NUMBER, FIELD(engine.spin_us), 0, 1000000, auto_word},
+    {"daemon", "spin_us", TYPE_NUMBER, FIELD(engine.spin_us), 0, 1000000, auto_word, LIVE},
 
     {"gpu", "device", TYPE_TEXT, FIELD(engine.gpu.device)},
     {"gpu", "software", TYPE_INVERSE_SWITCH, FIELD(engine.gpu.refuse_software)},
@@ -78,48 +83,57 @@ static const struct key keys[] = {
     {"gpu", "recovery_seconds", TYPE_NUMBER, FIELD(engine.recovery_seconds), 1, MANY},
     {"gpu", "search_seconds", TYPE_NUMBER, FIELD(engine.gpu_search_seconds), 0, MANY},
 
-    {"batching", "batch_rows", TYPE_NUMBER, FIELD(engine.batch_rows), 1, MANY},
-    {"batching", "batch_bytes", TYPE_BYTES, FIELD(engine.batch_bytes)},
+    {"batching", "batch_rows", TYPE_NUMBER, FIELD(engine.batch_rows), 1, MANY, LIVE},
+    {"batching", "batch_bytes", TYPE_BYTES, FIELD(engine.batch_bytes), LIVE},
 
-    {"tuning", "effort", TYPE_NUMBER, FIELD(engine.effort), .words = effort_words},
-    {"tuning", "hot_jobs", TYPE_NUMBER, FIELD(engine.hot_jobs), 1, MANY},
-    {"tuning", "rehearsals", TYPE_NUMBER, FIELD(engine.rehearsals), 0, 4096, auto_word},
+    {"tuning", "effort", TYPE_NUMBER, FIELD(engine.effort), .words = effort_words, LIVE},
+    {"tuning", "hot_jobs", TYPE_NUMBER, FIELD(engine.hot_jobs), 1, MANY, LIVE},
+    {"tuning", "rehearsals", TYPE_NUMBER, FIELD(engine.rehearsals), 0, 4096, auto_word, LIVE},
 
-    {"pools", "idle_models", TYPE_NUMBER, FIELD(engine.idle_models), 0, MANY},
-    {"pools", "idle_model_seconds", TYPE_NUMBER, FIELD(engine.idle_model_seconds), 0, MANY},
-    {"pools", "plans", TYPE_NUMBER, FIELD(engine.plans), 1, MANY},
-    {"pools", "plan_bytes", TYPE_BYTES, FIELD(engine.plan_bytes)},
-    {"pools", "instances", TYPE_NUMBER, FIELD(engine.instances), 1, 1024},
-    {"pools", "instance_bytes", TYPE_BYTES, FIELD(engine.instance_bytes)},
+    {"pools", "idle_models", TYPE_NUMBER, FIELD(engine.idle_models), 0, MANY, LIVE},
+    {"pools", "idle_model_seconds", TYPE_NUMBER, FIELD(engine.idle_model_seconds), 0, MANY, LIVE},
+    {"pools", "budget_bytes", TYPE_BYTES, FIELD(engine.budget_bytes), LIVE},
+    {"pools", "plans", TYPE_NUMBER, FIELD(engine.plans), 1, MANY, LIVE},
+    {"pools", "plan_bytes", TYPE_BYTES, FIELD(engine.plan_bytes), LIVE},
+    {"pools", "instances", TYPE_NUMBER, FIELD(engine.instances), 1, 1024, LIVE},
+    {"pools", "instance_bytes", TYPE_BYTES, FIELD(engine.instance_bytes), LIVE},
     {"pools", "idle_pipelines", TYPE_NUMBER, FIELD(engine.gpu.idle_pipelines), 1, MANY},
     {"pools", "cached_bytes", TYPE_BYTES, FIELD(engine.gpu.cached_bytes)},
     {"pools", "staging_bytes", TYPE_BYTES, FIELD(engine.gpu.staging_bytes)},
+    {"pools", "device_block_bytes", TYPE_BYTES, FIELD(engine.gpu.device_block_bytes)},
+    {"pools", "parameter_block_bytes", TYPE_BYTES, FIELD(engine.gpu.parameter_block_bytes)},
+    {"pools", "upload_block_bytes", TYPE_BYTES, FIELD(engine.gpu.upload_block_bytes)},
+    {"pools", "readback_block_bytes", TYPE_BYTES, FIELD(engine.gpu.readback_block_bytes)},
+    {"pools", "descriptor_sets", TYPE_NUMBER, FIELD(engine.gpu.descriptor_sets), 1, 65536},
+    {"pools", "timers", TYPE_NUMBER, FIELD(engine.gpu.timers), 1, 4096},
     {"pools", "pipeline_cache_bytes", TYPE_BYTES, FIELD(engine.gpu.pipeline_cache_bytes)},
 
-    {"limits", "connections", TYPE_NUMBER, FIELD(limits.connections), 1, MANY},
-    {"limits", "requests", TYPE_NUMBER, FIELD(limits.requests), 1, MANY},
-    {"limits", "handles", TYPE_NUMBER, FIELD(limits.handles), 1, MANY},
+    {"limits", "connections", TYPE_NUMBER, FIELD(limits.connections), 1, MANY, LIVE},
+    {"limits", "requests", TYPE_NUMBER, FIELD(limits.requests), 1, MANY, LIVE},
+    {"limits", "handles", TYPE_NUMBER, FIELD(limits.handles), 1, MANY, LIVE},
     {"limits", "device_bytes", TYPE_BYTES, FIELD(engine.gpu.memory_bytes)},
-    {"limits", "model_bytes", TYPE_BYTES, FIELD(engine.model_bytes)},
-    {"limits", "buffer_bytes", TYPE_BYTES, FIELD(engine.buffer_bytes)},
-    {"limits", "result_bytes", TYPE_BYTES, FIELD(engine.result_bytes)},
-    {"limits", "queued_jobs", TYPE_NUMBER, FIELD(engine.queued_jobs), 1, MANY},
-    {"limits", "job_seconds", TYPE_NUMBER, FIELD(engine.job_seconds), 1, MANY},
-    {"limits", "dispatch_ms", TYPE_NUMBER, FIELD(engine.dispatch_ms), 1, MANY, auto_word},
-    {"limits", "loop_turns", TYPE_NUMBER, FIELD(engine.loop_turns), 1, MANY},
+    {"limits", "model_bytes", TYPE_BYTES, FIELD(engine.model_bytes), LIVE},
+    {"limits", "buffer_bytes", TYPE_BYTES, FIELD(engine.buffer_bytes), LIVE},
+    {"limits", "result_bytes", TYPE_BYTES, FIELD(engine.result_bytes), LIVE},
+    {"limits", "queued_jobs", TYPE_NUMBER, FIELD(engine.queued_jobs), 1, MANY, LIVE},
+    {"limits", "job_seconds", TYPE_NUMBER, FIELD(engine.job_seconds), 1, MANY, LIVE},
+    {"limits", "dispatch_ms", TYPE_NUMBER, FIELD(engine.dispatch_ms), 1, MANY, auto_word, LIVE},
+    {"limits", "loop_turns", TYPE_NUMBER, FIELD(engine.loop_turns), 1, MANY, LIVE},
 
-    {"access", "limit_owner", TYPE_SWITCH, FIELD(engine.user_limits.bind_owner)},
-    {"access", "user_connections", TYPE_COUNT, USER_LIMIT(CONNECTIONS), 1, MANY},
-    {"access", "user_descriptors", TYPE_COUNT, USER_LIMIT(DESCRIPTORS), 1, MANY},
-    {"access", "user_jobs", TYPE_COUNT, USER_LIMIT(QUEUED_JOBS), 1, MANY},
-    {"access", "user_mapped_bytes", TYPE_BYTES, USER_LIMIT(MAPPED_BYTES)},
-    {"access", "user_device_bytes", TYPE_BYTES, USER_LIMIT(DEVICE_BYTES)},
+    {"access", "admin_group", TYPE_GROUP, FIELD(limits.admin_group), LIVE},
+    {"access", "limit_owner", TYPE_SWITCH, FIELD(engine.user_limits.bind_owner), LIVE},
+    {"access", "user_connections", TYPE_COUNT, USER_LIMIT(CONNECTIONS), 1, MANY, LIVE},
+    {"access", "user_descriptors", TYPE_COUNT, USER_LIMIT(DESCRIPTORS), 1, MANY, LIVE},
+    {"access", "user_jobs", TYPE_COUNT, USER_LIMIT(QUEUED_JOBS), 1, MANY, LIVE},
+    {"access", "user_mapped_bytes", TYPE_BYTES, USER_LIMIT(MAPPED_BYTES), LIVE},
+    {"access", "user_device_bytes", TYPE_BYTES, USER_LIMIT(DEVICE_BYTES), LIVE},
 };
 
 static const struct settings defaults = {
     .socket_mode = 0660,
     .log_level = LOG_INFO,
     .limits = {.connections = 1024, .requests = 256, .handles = 4096, .stop_seconds = 5},
+    .limits.admin_group = NO_GROUP,
     .engine.user_limits.most = {[RESOURCE_CONNECTIONS] = 512,
                                 [RESOURCE_DESCRIPTORS] = 16384,
                                 [RESOURCE_QUEUED_JOBS] = 4096,
@@ -251,6 +265,22 @@ static int parse_text(struct arena *memory, const char *text, const char **ret, 
     return *ret ? 0 : error_no_memory(err);
 }
 
+static int parse_group(const char *text, uint32_t *ret, struct error *err) {
+    uint64_t number;
+    const char *rest = read_digits(text, 10, &number);
+
+    if (rest && !*rest && number < NO_GROUP) {
+        *ret = (uint32_t)number;
+        return 0;
+    }
+
+    const struct group *group = getgrnam(text);
+    if (!group)
+        return error_set(err, ERROR_INVALID_ARGUMENT, "there is no group '%s'", text);
+    *ret = group->gr_gid;
+    return 0;
+}
+
 static int find_key(const char *section, const char *name, const struct key **ret,
                     struct error *err) {
     for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
@@ -275,6 +305,8 @@ int settings_set(struct settings *settings, const char *section, const char *nam
     switch (key->type) {
     case TYPE_TEXT:
         return parse_text(settings->memory, value, field, err);
+    case TYPE_GROUP:
+        return parse_group(value, field, err);
     case TYPE_COUNT:
         return parse_count(key, value, field, err);
     case TYPE_BYTES:
@@ -284,6 +316,51 @@ int settings_set(struct settings *settings, const char *section, const char *nam
         return parse_switch(key, value, field, err);
     default:
         return parse_number(key, value, field, err);
+    }
+}
+
+static const void *value_of(const struct settings *settings, const struct key *key) {
+    return (const char *)settings + key->offset;
+}
+
+static size_t size_of(const struct key *key) {
+    if (key->type == TYPE_SWITCH || key->type == TYPE_INVERSE_SWITCH)
+        return sizeof(bool);
+    return key->type == TYPE_COUNT || key->type == TYPE_BYTES ? sizeof(uint64_t) : sizeof(uint32_t);
+}
+
+static bool is_same(const struct key *key, const void *a, const void *b) {
+    if (key->type != TYPE_TEXT)
+        return memcmp(a, b, size_of(key)) == 0;
+    const char *first = *(const char *const *)a;
+    const char *second = *(const char *const *)b;
+    return first && second ? strcmp(first, second) == 0 : first == second;
+}
+
+void settings_update(struct settings *settings, const struct settings *fresh) {
+    for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
+        if (is_same(key, value_of(settings, key), value_of(fresh, key)))
+            continue;
+        if (key->is_live)
+            memcpy((char *)settings + key->offset, value_of(fresh, key), size_of(key));
+        else
+            log_warning("the new value of %s takes a restart", key->name);
+    }
+}
+
+void settings_publish(const struct engine_config *source, struct engine_config *target) {
+    for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
+        size_t offset = key->offset - FIELD(engine);
+        if (!key->is_live || offset >= sizeof *target)
+            continue;
+        const void *from = (const char *)source + offset;
+        void *to = (char *)target + offset;
+        if (size_of(key) == sizeof(uint64_t))
+            *(_Atomic uint64_t *)to = *(const _Atomic uint64_t *)from;
+        else if (size_of(key) == sizeof(uint32_t))
+            *(_Atomic uint32_t *)to = *(const _Atomic uint32_t *)from;
+        else
+            *(atomic_bool *)to = *(const atomic_bool *)from;
     }
 }
 

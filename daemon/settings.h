@@ -26,3 +26,8 @@ int settings_set(struct settings *settings, const char *section, const char *nam
 
 /* An error names the file and the line. A missing file is ERROR_NOT_FOUND. */
 int settings_read(struct settings *settings, const char *path, struct error *err);
+
+/* Takes over the values that can change while the daemon runs, and logs the others that differ. */
+void settings_update(struct settings *settings, const struct settings *fresh);
+/* Copies those values to the configuration of a running engine. */
+void settings_publish(const struct engine_config *source, struct engine_config *target);

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "drift.h"
 #include "inputs.h"
 #include "print.h"
 
@@ -47,9 +48,11 @@ static json_t *ports_to_json(const vki_model *model, port_at *at) {
     return list;
 }
 
-static json_t *check_to_json(const vki_model *model, const vki_report *unsupported) {
+static json_t *check_to_json(const vki_model *model, const vki_report *unsupported, json_t *drift) {
     json_t *root = json_from_report(vki_model_info(model));
 
+    if (drift)
+        root = json_with_field(root, "fp16", json_incref(drift));
     root = json_with_field(root, "inputs", ports_to_json(model, vki_model_input));
     root = json_with_field(root, "outputs", ports_to_json(model, vki_model_output));
     return json_with_field(root, "unsupported", json_from_report(unsupported));
@@ -72,6 +75,7 @@ static void print_check(const vki_model *model, const vki_report *unsupported) {
 int command_check(struct session *session, vki_error *err) {
     const struct options *options = session->options;
     AUTO(vki_report) *report = NULL;
+    json_auto_t *drift = NULL;
 
     if (vki_model_check(session->model, &report, err) != VKI_OK)
         return -1;
@@ -80,11 +84,14 @@ int command_check(struct session *session, vki_error *err) {
     if (count == 0 && options->inputs.count + options->shapes.count > 0 &&
         (inputs_describe(session, err) != 0 || vki_job_prepare(session->job, err) != VKI_OK))
         return -1;
+    if (count == 0 && options->precision == VKI_PRECISION_FP16 && options->inputs.count > 0 &&
+        drift_measure(session, &drift, err) != 0)
+        return -1;
 
     session->has_answered = true;
     if (!options->json)
         print_check(session->model, unsupported);
-    else if (print_json(stdout, check_to_json(session->model, unsupported), err) != 0)
+    else if (print_json(stdout, check_to_json(session->model, unsupported, drift), err) != 0)
         return -1;
     if (count > 0)
         return fail(err, VKI_ERROR_UNSUPPORTED, "the model cannot run: %s%s",
@@ -92,5 +99,7 @@ int command_check(struct session *session, vki_error *err) {
 
     if (!options->json)
         printf("everything is supported\n");
+    if (!options->json && drift)
+        drift_print(drift);
     return 0;
 }

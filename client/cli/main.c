@@ -25,20 +25,29 @@ static const struct command {
     const char *name, *action, *operand;
     int (*run)(struct session *session, vki_error *err);
     uint64_t options;
+    bool takes_name; /* before the operand */
+    uint32_t model_flags;
 } commands[] = {
     {"run", NULL, "MODEL", command_run, MODEL_OPTIONS | JOB_OPTIONS | RUN_OPTIONS},
-    {"check", NULL, "MODEL", command_check, MODEL_OPTIONS},
+    {"check", NULL, "MODEL", command_check, MODEL_OPTIONS | OPTION_BIT(TOLERANCE)},
     {"plan", NULL, "MODEL", command_plan, MODEL_OPTIONS},
     {"tune", NULL, "MODEL", command_tune, MODEL_OPTIONS | OPTION_BIT(EFFORT)},
     {"bench", NULL, "MODEL", command_bench,
      MODEL_OPTIONS | JOB_OPTIONS | OPTION_BIT(CLIENTS) | OPTION_BIT(SECONDS)},
     {"profile", NULL, "MODEL", command_profile, MODEL_OPTIONS | OPTION_BIT(TRACE)},
+    {"add", NULL, "NAME and a FILE", command_add, MODEL_OPTIONS | OPTION_BIT(PINNED), true},
+    {"rm", NULL, "NAME", command_rm},
+    {"ls", NULL, NULL, command_ls},
+    {"load", NULL, "MODEL", command_load, MODEL_OPTIONS, .model_flags = VKI_MODEL_WARM},
+    {"unload", NULL, "MODEL", command_unload},
+    {"ps", NULL, NULL, command_ps},
     {"cache", "list", NULL, command_cache_list},
     {"cache", "export", "FILE", command_cache_export},
     {"cache", "import", "FILE", command_cache_import},
     {"cache", "clear", NULL, command_cache_clear},
     {"status", NULL, NULL, command_status},
     {"devices", NULL, NULL, command_devices},
+    {"metrics", NULL, NULL, command_metrics},
     {"gc", NULL, NULL, command_gc, OPTION_BIT(LEVEL)},
 };
 
@@ -51,14 +60,17 @@ static const char usage[] =
     "  run MODEL --raw WxH [--pixel-format rgb24|bgr24|rgba|gray|nv12] [-o -]\n"
     "            [--matrix bt601|bt709] [--full-range]       frames from standard input\n"
     "  check MODEL                         inputs, outputs, and everything unsupported\n"
+    "  check MODEL --precision fp16 -i FILE [--tolerance X]     how far fp16 is from fp32\n"
     "  plan MODEL                          the dispatches that it would run\n"
     "  tune MODEL [--effort wide|heavy]    search for the fastest kernels now\n"
     "  bench MODEL [--clients N] [--seconds S]\n"
     "  profile MODEL [--trace FILE]        GPU time per dispatch\n"
+    "  add NAME FILE [--pinned]            store a model; each --shape is kept warm\n"
+    "  rm NAME | ls | load MODEL | unload MODEL | ps\n"
     "  cache list | export FILE | import FILE | clear\n"
-    "  status | devices | gc [--level 0-100]\n"
+    "  status | devices | metrics | gc [--level 0-100]\n"
     "\n"
-    "With a MODEL:\n"
+    "With a MODEL, which is a file or a stored name:\n"
     "  -i [NAME=]FILE                      an input: .npy, ONNX .pb, PNG or JPEG\n"
     "  --shape NAME=1x3x224x224            its shape, where no file gives it\n"
     "  --precision model|fp32|fp16\n"
@@ -95,7 +107,8 @@ static int find_command(const struct words *words, const struct command **ret, v
 
 static int check_arguments(const struct command *command, struct session *session, vki_error *err) {
     const struct options *options = session->options;
-    size_t expected = 1 + (command->action != NULL) + (command->operand != NULL);
+    size_t expected =
+        1 + (command->action != NULL) + (command->operand != NULL) + command->takes_name;
     uint64_t foreign = options->given & ~(command->options | GENERAL_OPTIONS);
 
     if (foreign != 0)
@@ -106,6 +119,8 @@ static int check_arguments(const struct command *command, struct session *sessio
     if (options->words.count > expected && command->run != command_run)
         return fail_usage(err, "unexpected argument '%s'", options->words.items[expected]);
     session->operand = options->words.items[expected - 1];
+    session->name = command->takes_name ? options->words.items[1] : NULL;
+    session->model_flags = command->model_flags;
     session->files =
         (struct words){options->words.count - expected, options->words.items + expected};
     return 0;

@@ -11,6 +11,7 @@
 #define LIMIT_JOBS 64
 #define LIMIT_SIDE 32768
 #define LIMIT_DEADLINE_MS 1e12
+#define DEFAULT_TOLERANCE 1e-2
 
 enum {
     DEFAULT_TOP = 5,
@@ -55,6 +56,8 @@ static const struct option long_options[OPTION_COUNT + 1] = {
     LONG(NO_BATCHING, "no-batching", no_argument),
     LONG(TRACE, "trace", required_argument),
     LONG(LEVEL, "level", required_argument),
+    LONG(PINNED, "pinned", no_argument),
+    LONG(TOLERANCE, "tolerance", required_argument),
 };
 
 const char *option_name(enum option_id id) {
@@ -242,6 +245,8 @@ static int take_option(struct options *options, enum option_id id, const char *t
         return parse_deadline(text, &options->job.deadline_us, err);
     case OPTION_TRACE:
         return keep_path(text, &options->trace, err);
+    case OPTION_TOLERANCE:
+        return parse_positive(text, 1, &options->tolerance, err);
     case OPTION_LEVEL:
         return parse_count(text, 0, 100, &options->level, err);
     default:
@@ -290,6 +295,7 @@ int options_parse(int argc, char **argv, struct options *options, vki_error *err
     if (!options->words.items || !options->inputs.items || !options->shapes.items)
         return fail_no_memory(err);
     options->clients = 1;
+    options->tolerance = DEFAULT_TOLERANCE;
     options->overlap = DEFAULT_OVERLAP;
     options->frame_format = VKI_FORMAT_RGB8;
     options->level = DEFAULT_GC_LEVEL;

@@ -35,6 +35,8 @@ enum option_id {
     OPTION_NO_BATCHING,
     OPTION_TRACE,
     OPTION_LEVEL,
+    OPTION_PINNED,
+    OPTION_TOLERANCE,
     OPTION_COUNT,
 };
 
@@ -61,7 +63,7 @@ struct options {
     vki_effort effort;
     vki_job_options job;
     uint32_t top, clients, level;
-    double seconds;
+    double seconds, tolerance;
     struct preparation preparation;
     enum saving saving;
     uint32_t jobs, tile, overlap;

@@ -124,10 +124,28 @@ int session_connect(struct session *session, vki_error *err) {
     return fail_within(err, "no daemon answers, and a private one cannot start");
 }
 
-int session_load(struct session *session, vki_error *err) {
-    vki_model_options options = {.size = sizeof options, .precision = session->options->precision};
+bool is_model_file(const char *operand) {
+    return strchr(operand, '/') || (access(operand, F_OK) == 0 && !is_folder(operand));
+}
 
-    if (vki_model_load(session->client, session->operand, &options, &session->model, err) != VKI_OK)
+int session_open(const struct session *session, vki_precision precision, uint32_t flags,
+                 vki_model **ret, vki_error *err) {
+    vki_model_options options = {.size = sizeof options, .precision = precision, .flags = flags};
+    const char *operand = session->operand;
+
+    if (is_model_file(operand))
+        return vki_model_load(session->client, operand, &options, ret, err) == VKI_OK ? 0 : -1;
+
+    vki_status status = vki_model_open(session->client, operand, &options, ret, err);
+    if (status == VKI_ERROR_NOT_FOUND || status == VKI_ERROR_INVALID_ARGUMENT)
+        return fail(err, VKI_ERROR_NOT_FOUND,
+                    "'%s' is neither a file nor a stored model; `vkinfer ls` lists those", operand);
+    return status == VKI_OK ? 0 : -1;
+}
+
+int session_load(struct session *session, vki_error *err) {
+    if (session_open(session, session->options->precision, session->model_flags, &session->model,
+                     err) != 0)
         return -1;
     return session_new_job(session, err);
 }

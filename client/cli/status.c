@@ -1,4 +1,4 @@
-/* The commands about the daemon itself: status, devices and gc. */
+/* The commands about the daemon itself: status, devices, metrics and gc. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -6,6 +6,7 @@
 #include "session.h"
 
 #define BYTES_SUFFIX "_bytes"
+#define NANOSECONDS_SUFFIX "_ns"
 
 /* Each group of counters becomes an object of its own. */
 static json_t *status_to_json(const struct session *session, const vki_report *status) {
@@ -31,6 +32,9 @@ static void print_counter(const vki_report *counter) {
 
     if (suffix && strcmp(suffix, BYTES_SUFFIX) == 0)
         printf("  %-28.*s %12.2f MB\n", (int)(suffix - name), name,
+               field_real(counter, "value") * 1e-6);
+    else if (suffix && strcmp(suffix, NANOSECONDS_SUFFIX) == 0)
+        printf("  %-28.*s %12.3f ms\n", (int)(suffix - name), name,
                field_real(counter, "value") * 1e-6);
     else
         printf("  %-28s %12" PRId64 "\n", name, field_integer(counter, "value"));
@@ -103,6 +107,17 @@ int command_devices(struct session *session, vki_error *err) {
         else
             print_features(device);
     }
+    return 0;
+}
+
+int command_metrics(struct session *session, vki_error *err) {
+    AUTO(vki_report) *report = NULL;
+
+    if (vki_client_metrics(session->client, &report, err) != VKI_OK)
+        return -1;
+    if (session->options->json)
+        return print_json(stdout, json_from_report(report), err);
+    fputs(field_text(report, "text"), stdout);
     return 0;
 }
 

@@ -11,7 +11,7 @@ enum {
     FIELDS_MAX = 16
 };
 
-static int threshold = LOG_INFO;
+static _Atomic int threshold = LOG_INFO;
 static bool use_journal;
 
 static bool stderr_is_journal(void) {
@@ -29,6 +29,10 @@ static bool stderr_is_journal(void) {
 void log_open(int level) {
     threshold = level;
     use_journal = stderr_is_journal();
+}
+
+void log_set_level(int level) {
+    threshold = level;
 }
 
 static struct iovec journal_field(const char *text) {

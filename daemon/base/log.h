@@ -8,6 +8,7 @@
 
 /* Messages less urgent than `level` (a syslog priority) are dropped. Call before threads start. */
 void log_open(int level);
+void log_set_level(int level);
 
 /* `fields` is NULL or a NULL-terminated list of "NAME=value" for the journal. */
 void log_write(int level, const char *const *fields, const char *format, ...) PRINTF_LIKE(3, 4);

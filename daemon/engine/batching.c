@@ -60,8 +60,9 @@ static int build(struct preparation *preparation, struct error *err) {
     if (prove_batch(&single->request.segment, size, gpu_caps(engine->gpu), err) < 0)
         return -1;
     make_request(&batch, single, size);
+    batch.request.payer = preparation->user;
     if (plan_cache_get(engine->plans, &batch.request, &plan, err) < 0 ||
-        slot_take(plan, &slot, err) < 0)
+        slot_take(plan, preparation->user, &slot, err) < 0)
         return -1;
     slot_return(slot);
     plan_cache_trim(engine->plans);

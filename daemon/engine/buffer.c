@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "engine/budget.h"
 #include "engine/state.h"
 #include "gpu/region.h"
 
@@ -63,7 +64,7 @@ static int wrap_mapping(struct buffer *buffer, struct gpu_buffer **ret, struct e
 }
 
 static int reserve(struct buffer *buffer, uint64_t bytes, struct error *err) {
-    if (user_charge(buffer->client->user, RESOURCE_DEVICE_BYTES, bytes, err) < 0)
+    if (budget_reserve(buffer->engine, buffer->client->user, bytes, err) < 0)
         return -1;
     buffer->device_bytes = bytes;
     return 0;

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "engine/admission.h"
+#include "engine/budget.h"
 #include "engine/foresight.h"
 #include "engine/plan_cache.h"
 #include "engine/queue.h"
@@ -38,6 +39,13 @@ int cached_plan_new(struct engine *engine, const struct plan_request *request,
     return 0;
 }
 
+/* A stored model's weights are everyone's. */
+static struct user *weights_payer(const struct cached_plan *plan) {
+    const struct loaded_model *loaded = plan->request.loaded;
+
+    return loaded_model_is_stored(loaded) ? NULL : plan->request.payer;
+}
+
 struct building {
     struct cached_plan *plan;
     struct weight_source source;
@@ -46,12 +54,12 @@ struct building {
 
 static int upload_or_compile(void *context, size_t index, struct error *err) {
     struct building *building = context;
-    struct gpu *gpu = building->plan->engine->gpu;
+    struct engine *engine = building->plan->engine;
 
     if (index == 0)
-        return weight_set_new(building->plan->request.loaded->weights, gpu, &building->source,
+        return weight_set_new(building->plan->request.loaded->weights, engine, &building->source,
                               &building->weights, err);
-    return gpu_compile_plan(gpu, building->source.segment->plan, err);
+    return gpu_compile_plan(engine->gpu, building->source.segment->plan, err);
 }
 
 static void keep_segment(struct cached_plan *plan, struct segment *segment) {
@@ -74,6 +82,7 @@ static int try_build(struct cached_plan *plan, struct error *err) {
         admit_plan(engine, segment->plan, err) < 0)
         return -1;
     building.source.segment = segment;
+    building.source.payer = weights_payer(plan);
 
     ARRAY_FOREACH (dispatch, &segment->plan->dispatches)
         plan->lacked_pipelines |= !gpu_has_pipeline(engine->gpu, &dispatch->pipeline);
@@ -134,6 +143,7 @@ int cached_plan_rebuild(const struct cached_plan *old, struct cached_plan **ret,
         cached_plan_build(plan, err) < 0)
         return -1;
     plan->hot_jobs = old->hot_jobs;
+    plan->warmed = old->warmed;
     plan->runs = old->runs;
     plan->expected_ns = old->expected_ns;
     *ret = TAKE(plan);
@@ -145,6 +155,8 @@ static void slot_free(struct slot *slot) {
     for (size_t i = 0; slot->discards && i < slot->owner->plan->outputs.count; i++)
         gpu_buffer_free(slot->discards[i]);
     free(slot->discards);
+    slot->owner->request.loaded->instance_bytes -= slot->bytes;
+    user_refund(slot->payer, RESOURCE_DEVICE_BYTES, slot->owner->slot_bytes);
     free(slot);
 }
 
@@ -197,6 +209,15 @@ void cached_plan_note_failure(struct cached_plan *plan, const char *work, const 
               segment->input_count > 0 ? SHAPE_TEXT(&segment->inputs[0].shape) : "none");
 }
 
+bool cached_plan_is_paid_by(struct cached_plan *plan, const struct user *user) {
+    LOCK_GUARD(&plan->lock);
+
+    for (const struct slot *slot = plan->idle; slot; slot = slot->next)
+        if (slot->payer == user)
+            return true;
+    return weights_payer(plan) == user;
+}
+
 static struct slot *unlink_idle(struct cached_plan *plan, uint64_t binding) {
     struct slot **link = &plan->idle;
 
@@ -214,16 +235,23 @@ static struct slot *unlink_idle(struct cached_plan *plan, uint64_t binding) {
     return slot;
 }
 
-static int slot_new(struct cached_plan *plan, struct slot **ret, struct error *err) {
+static int slot_new(struct cached_plan *plan, struct user *payer, struct slot **ret,
+                    struct error *err) {
     AUTO_FREE struct slot *slot = calloc(1, sizeof *slot);
 
     if (!slot)
         return error_no_memory(err);
+    if (budget_reserve(plan->engine, payer, plan->slot_bytes, err) < 0)
+        return error_wrap(err, "activations");
     slot->owner = plan;
+    slot->payer = payer;
     slot->is_new = true;
-    while (gpu_instance_new(plan->executable, &slot->instance, err) < 0)
-        if (!engine_make_room(plan->engine, err))
+    while (gpu_instance_new(plan->executable, &slot->instance, err) < 0) {
+        if (!engine_make_room(plan->engine, err)) {
+            slot_free(TAKE(slot));
             return error_wrap(err, "activations");
+        }
+    }
     *ret = TAKE(slot);
     return 0;
 }
@@ -245,9 +273,9 @@ static struct slot *wait_for_slot(struct cached_plan *plan) {
 
 /* Makes the slot that was counted, and lends it. Failing that, a plan that has other slots makes do
  * with them from now on. */
-static int add_slot(struct cached_plan *plan, struct slot **ret, bool *ret_has_others,
-                    struct error *err) {
-    int result = slot_new(plan, ret, err);
+static int add_slot(struct cached_plan *plan, struct user *payer, struct slot **ret,
+                    bool *ret_has_others, struct error *err) {
+    int result = slot_new(plan, payer, ret, err);
     LOCK_GUARD(&plan->lock);
 
     plan->is_cramped = result < 0;
@@ -262,11 +290,11 @@ static int add_slot(struct cached_plan *plan, struct slot **ret, bool *ret_has_o
     return -1;
 }
 
-int slot_take(struct cached_plan *plan, struct slot **ret, struct error *err) {
+int slot_take(struct cached_plan *plan, struct user *payer, struct slot **ret, struct error *err) {
     struct slot *slot;
     bool has_others;
 
-    while (!(slot = wait_for_slot(plan)) && add_slot(plan, &slot, &has_others, err) < 0)
+    while (!(slot = wait_for_slot(plan)) && add_slot(plan, payer, &slot, &has_others, err) < 0)
         if (!has_others)
             return -1;
     *ret = slot;
@@ -279,7 +307,7 @@ static void grow(struct task *task) {
     struct slot *slot;
     bool has_others;
 
-    if (add_slot(plan, &slot, &has_others, &ignored) < 0)
+    if (add_slot(plan, plan->schedule.growth_payer, &slot, &has_others, &ignored) < 0)
         return;
     slot_return(slot);
     plan_cache_trim(plan->engine->plans);
@@ -387,8 +415,10 @@ void slot_return(struct slot *slot) {
 
     for (size_t i = 0; slot->discards && i < plan->plan->outputs.count; i++)
         bytes += slot->discards[i] ? gpu_buffer_bytes(slot->discards[i]) : 0;
-    if (bytes != slot->bytes)
+    if (bytes != slot->bytes) {
         plan->bytes += bytes - slot->bytes;
+        plan->request.loaded->instance_bytes += bytes - slot->bytes;
+    }
     slot->bytes = bytes;
 
     pthread_mutex_lock(&plan->lock);
@@ -414,7 +444,7 @@ int cached_plan_run(struct cached_plan *plan, struct job *job, const struct gpu_
                     struct gpu_tensor *outputs, struct error *err) {
     struct slot *slot;
 
-    if (slot_take(plan, &slot, err) < 0)
+    if (slot_take(plan, job->client->user, &slot, err) < 0)
         return -1;
     int result = run_on(slot, job, inputs, outputs, err);
     bool grew = slot->bytes == 0;

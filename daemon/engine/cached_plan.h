@@ -19,6 +19,7 @@ struct slot {
     struct gpu_instance *instance;
     struct gpu_buffer **discards; /* where outputs go that a job does not want */
     uint64_t bytes;
+    struct user *payer;
     uint64_t binding; /* a hash of the buffers of its last run */
     bool is_new;      /* nothing was bound to it yet */
     struct slot *next;
@@ -52,6 +53,7 @@ struct cached_plan {
 
     _Atomic uint64_t bytes; /* on the host and the device, weights aside */
     _Atomic uint64_t runs, expected_ns;
+    atomic_bool warmed; /* for one of a stored model's shapes */
     atomic_bool tuning_tried, loss_logged;
 
     pthread_mutex_t lock;
@@ -90,6 +92,9 @@ void cached_plan_free_now(struct cached_plan *plan);
  * and its shapes, once a plan: one of those logged is the likely cause. */
 void cached_plan_note_failure(struct cached_plan *plan, const char *work, const struct error *err);
 
+/* Whether its weights, or one of its idle slots, count against the user. */
+bool cached_plan_is_paid_by(struct cached_plan *plan, const struct user *user);
+
 /* Event loop. An idle slot, by preference one that last ran with `binding`. Otherwise NULL, and
  * another is made in the background if the plan may have it. An urgent job may have one past the
  * limit, since the others may be held by jobs that make way for it. Never blocks. */
@@ -98,7 +103,7 @@ struct slot *slot_try_take(struct cached_plan *plan, uint64_t binding, bool is_u
 /* Whether it has no slot, and could not make one. slot_take() tries again, and says why. */
 bool cached_plan_lacks_memory(struct cached_plan *plan);
 /* Makes a slot if the plan may have another, else waits for one. Blocks. */
-int slot_take(struct cached_plan *plan, struct slot **ret, struct error *err);
+int slot_take(struct cached_plan *plan, struct user *payer, struct slot **ret, struct error *err);
 /* Points the outputs that have neither buffer nor data at memory of the slot's own. */
 int slot_discard_outputs(struct slot *slot, struct gpu_tensor *outputs, struct error *err);
 /* Does that, and binds a run. */

@@ -1,6 +1,7 @@
 /* The engine's figures, under the names that `vkinfer status` shows. */
 #include <stdio.h>
 
+#include "engine/budget.h"
 #include "engine/plan_cache.h"
 #include "engine/queue.h"
 #include "engine/state.h"
@@ -40,6 +41,7 @@ static void list_gpu(struct engine *engine, struct listing *listing) {
     list(listing, "imported_bytes", stats.imported_bytes);
     list(listing, "from_host_bytes", stats.from_host_bytes);
     list(listing, "to_host_bytes", stats.to_host_bytes);
+    list(listing, "allowed_bytes", budget_measure(engine).allowed_bytes);
     list(listing, "budget_bytes", stats.budget_bytes);
     list(listing, "budget_used_bytes", stats.budget_used_bytes);
 

@@ -1,12 +1,14 @@
 #include "engine/engine.h"
 
-#include <malloc.h>
 #include <sodium.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/catalog.h"
+#include "engine/job_metrics.h"
 #include "engine/plan_cache.h"
 #include "engine/queue.h"
+#include "engine/residency.h"
 #include "engine/state.h"
 #include "engine/tuning.h"
 #include "store/size_store.h"
@@ -19,19 +21,14 @@ enum {
     HARDWARE_DISPATCH_MS = 2000,
     SOFTWARE_DISPATCH_MS = 120000,
     HARDWARE_REHEARSALS = 60,
-    GC_OLD_PLANS = 34,
-    GC_ALL_PLANS = 67,
-    GC_MODELS = 100,
 };
 
 #define SOFTWARE_PLAN_BYTES GIB
 
 /* A software device shares the CPU with us: spinning would slow its jobs, and tuning everything. */
-void engine_settle_config(struct engine *engine) {
+static void settle(const struct engine *engine, struct engine_config *config) {
     const struct gpu_device *device = gpu_device(engine->gpu);
-    struct engine_config *config = &engine->config;
 
-    *config = engine->given;
     if (config->effort == ENGINE_AUTO)
         config->effort = device->software ? EFFORT_OFF : EFFORT_WIDE;
     if (config->rehearsals == ENGINE_AUTO)
@@ -46,6 +43,21 @@ void engine_settle_config(struct engine *engine) {
         config->user_limits.most[RESOURCE_DEVICE_BYTES] = device->memory_bytes / 4 * 3;
 }
 
+void engine_settle_config(struct engine *engine) {
+    engine->config = engine->given;
+    settle(engine, &engine->config);
+}
+
+void engine_reconfigure(struct engine *engine, const struct engine_config *config,
+                        config_copier *copy) {
+    copy(config, &engine->given);
+
+    struct engine_config settled = engine->given;
+    settle(engine, &settled);
+    copy(&settled, &engine->config);
+    residency_review(engine);
+}
+
 static int start_lanes(struct engine *engine, struct error *err) {
     const struct {
         const char *name;
@@ -55,6 +67,7 @@ static int start_lanes(struct engine *engine, struct error *err) {
         [LANE_JOBS] = {"jobs", engine->config.workers},
         [LANE_GPU] = {"gpu", GPU_THREADS_MAX},
         [LANE_BATCHES] = {"batches", 2},
+        [LANE_STORE] = {"store", 1},
         [LANE_MEMORY] = {"memory", 1},
         [LANE_RECOVERY] = {"recovery", 1},
         [LANE_TUNING] = {"tuning", 1},
@@ -77,7 +90,7 @@ int engine_new(const struct engine_config *config, struct engine **ret, struct e
         return error_set(err, ERROR_INTERNAL, "cannot initialise libsodium");
     engine->given = *config;
     engine->given.gpu.cache_directory = config->state_directory;
-    engine->expiry.due_ns = ENGINE_NO_DEADLINE;
+    engine->residency.due_ns = ENGINE_NO_DEADLINE;
     engine->seed = (uint64_t)randombytes_random() << 32 | randombytes_random();
 
     if (gpu_new(&engine->given.gpu, &engine->gpu, err) < 0)
@@ -86,27 +99,17 @@ int engine_new(const struct engine_config *config, struct engine **ret, struct e
     recovery_init(engine);
     if (users_new(&engine->config.user_limits, &engine->users, err) < 0 ||
         size_store_new(config->state_directory, &engine->sizes, err) < 0 ||
+        job_metrics_new(&engine->job_metrics, err) < 0 ||
         tuning_store_open(config->state_directory, &engine->store, err) < 0 ||
         tuner_new(engine->gpu, engine->store, &engine->tuner, err) < 0 ||
         mailbox_new(&engine->mailbox, err) < 0 || registry_new(&engine->registry, err) < 0 ||
         plan_cache_new(engine, &engine->plans, err) < 0 || start_lanes(engine, err) < 0 ||
-        queue_new(engine, &engine->queue, err) < 0)
+        queue_new(engine, &engine->queue, err) < 0 ||
+        catalog_new(engine, &engine->catalog, err) < 0)
         return -1;
+    catalog_restore(engine);
     *ret = TAKE(engine);
     return 0;
-}
-
-/* Returns when the next model will have been idle for `keep_ns`. */
-static uint64_t unload_idle_models(struct engine *engine, uint32_t keep_count, uint64_t keep_ns) {
-    struct loaded_model *loaded;
-    uint64_t due_ns;
-
-    while ((loaded = registry_take_expired(engine->registry, keep_count, keep_ns, &due_ns))) {
-        log_debug("unloaded '%s'", loaded->label);
-        plan_cache_drop(engine->plans, loaded);
-        loaded_model_free(loaded);
-    }
-    return due_ns;
 }
 
 void engine_free(struct engine *engine) {
@@ -120,8 +123,9 @@ void engine_free(struct engine *engine) {
             workers_free(engine->lanes[lane]);
     workers_free(engine->lanes[LANE_MEMORY]);
 
+    catalog_free(engine->catalog);
     if (engine->plans)
-        unload_idle_models(engine, 0, 0);
+        residency_unload_idle(engine);
     plan_cache_free(engine->plans);
     registry_free(engine->registry);
     mailbox_free(engine->mailbox);
@@ -130,6 +134,7 @@ void engine_free(struct engine *engine) {
     gpu_free(engine->recovery.successor);
     size_store_free(engine->sizes);
     gpu_free(engine->gpu);
+    job_metrics_free(engine->job_metrics);
     users_free(engine->users);
     free(engine);
 }
@@ -142,30 +147,6 @@ void engine_clear_fd(struct engine *engine) {
     mailbox_clear_fd(engine->mailbox);
 }
 
-static void expire(struct task *task) {
-    struct engine *engine = CONTAINER_OF(task, struct engine, expiry.task);
-
-    engine->expiry.found_ns = unload_idle_models(engine, engine->config.idle_models,
-                                                 engine->config.idle_model_seconds * NS_PER_S);
-}
-
-static void expired(struct task *task) {
-    struct engine *engine = CONTAINER_OF(task, struct engine, expiry.task);
-
-    engine->expiry.running = false;
-    engine->expiry.due_ns = engine->expiry.found_ns;
-}
-
-static void expiry_step(struct engine *engine) {
-    if (engine->expiry.running || (!engine->expiry.requested && clock_ns() < engine->expiry.due_ns))
-        return;
-    engine->expiry.running = true;
-    engine->expiry.requested = false;
-    engine->expiry.due_ns = ENGINE_NO_DEADLINE;
-    engine->expiry.task = (struct task){expire, expired};
-    engine_offload(engine, LANE_MEMORY, &engine->expiry.task);
-}
-
 uint64_t engine_step(struct engine *engine) {
     /* Whatever another thread has finished may have freed a slot or compiled a plan. */
     if (mailbox_deliver(engine->mailbox))
@@ -174,8 +155,8 @@ uint64_t engine_step(struct engine *engine) {
     uint64_t recovery_ns = recovery_step(engine);
 
     tuning_step(engine);
-    expiry_step(engine);
-    return MIN(queue_ns, MIN(engine->expiry.due_ns, recovery_ns));
+    uint64_t review_ns = residency_step(engine);
+    return MIN(queue_ns, MIN(review_ns, recovery_ns));
 }
 
 void engine_forget_client(struct engine *engine, struct client *client) {
@@ -206,6 +187,10 @@ struct gpu *engine_gpu(const struct engine *engine) {
 
 struct users *engine_users(const struct engine *engine) {
     return engine->users;
+}
+
+struct job_metrics *engine_job_metrics(const struct engine *engine) {
+    return engine->job_metrics;
 }
 
 enum effort engine_effort(const struct engine *engine) {
@@ -247,13 +232,6 @@ void engine_save_pipelines(struct engine *engine) {
         log_warning("cannot save the pipeline cache: %s", err.text);
 }
 
-static uint64_t allocated_bytes(struct engine *engine) {
-    struct gpu_stats stats;
-
-    gpu_stats(engine->gpu, &stats);
-    return stats.allocated_bytes;
-}
-
 bool engine_make_room(struct engine *engine, const struct error *err) {
     if (err->code != ERROR_NO_DEVICE_MEMORY)
         return false;
@@ -263,18 +241,4 @@ bool engine_make_room(struct engine *engine, const struct error *err) {
     if (evicted > 0)
         log_info("out of device memory: evicted %zu plans", evicted);
     return evicted > 0;
-}
-
-uint64_t engine_collect(struct engine *engine, uint32_t level) {
-    uint64_t before = allocated_bytes(engine);
-
-    if (level >= GC_OLD_PLANS)
-        plan_cache_evict(engine->plans, level >= GC_ALL_PLANS ? 100 : 50);
-    if (level >= GC_MODELS)
-        unload_idle_models(engine, 0, 0);
-    gpu_trim(engine->gpu, level >= GC_ALL_PLANS ? GPU_TRIM_EVERYTHING : GPU_TRIM_MEMORY);
-    malloc_trim(0);
-
-    uint64_t after = allocated_bytes(engine);
-    return before - MIN(after, before);
 }

@@ -17,6 +17,7 @@
 /* In a field that allows it: the value follows from the device. */
 #define ENGINE_AUTO UINT32_MAX
 
+/* The atomic fields may change while the engine runs. */
 struct engine_config {
     struct gpu_config gpu;
     const char *state_directory; /* NULL: nothing is kept */
@@ -25,27 +26,31 @@ struct engine_config {
     uint32_t gpu_search_seconds;    /* until a software device first looks for a GPU; 0: never */
     struct user_limits user_limits; /* 0 for device memory: automatic */
 
-    uint32_t effort;     /* of tuning in the background: an enum effort, or ENGINE_AUTO */
-    uint32_t hot_jobs;   /* after which a plan is tuned */
-    uint32_t rehearsals; /* other sizes that a model's pipelines are compiled for; or ENGINE_AUTO */
+    _Atomic uint32_t effort;   /* of tuning in the background: an enum effort, or ENGINE_AUTO */
+    _Atomic uint32_t hot_jobs; /* after which a plan is tuned */
+    _Atomic uint32_t
+        rehearsals; /* other sizes that a model's pipelines are compiled for; or ENGINE_AUTO */
 
-    uint32_t idle_models, idle_model_seconds; /* that stay loaded with no client */
-    uint32_t plans;
-    uint64_t plan_bytes;     /* of all plans and their instances, weights aside; 0: automatic */
-    uint32_t instances;      /* of one plan */
-    uint64_t instance_bytes; /* past which a plan gets no more than two instances */
-    uint32_t spin_us;        /* jobs up to this long are polled, not slept on; or ENGINE_AUTO */
-    uint32_t workers;        /* threads for jobs that compile or have several segments */
-    uint32_t batch_rows;     /* along the first axis of a batch's first input */
-    uint64_t batch_bytes;    /* of a batch's activations, inputs and outputs */
+    _Atomic uint32_t idle_models,
+        idle_model_seconds; /* that stay loaded with no client; and no job */
+    _Atomic uint64_t
+        budget_bytes; /* past which models are evicted; 0: only the driver's budget counts */
+    _Atomic uint32_t plans;
+    _Atomic uint64_t plan_bytes; /* of all plans and their instances, weights aside; 0: automatic */
+    _Atomic uint32_t instances;  /* of one plan */
+    _Atomic uint64_t instance_bytes; /* past which a plan gets no more than two instances */
+    _Atomic uint32_t spin_us;    /* jobs up to this long are polled, not slept on; or ENGINE_AUTO */
+    uint32_t workers;            /* threads for jobs that compile or have several segments */
+    _Atomic uint32_t batch_rows; /* along the first axis of a batch's first input */
+    _Atomic uint64_t batch_bytes; /* of a batch's activations, inputs and outputs */
 
-    uint32_t queued_jobs;  /* of all clients, running ones included */
-    uint32_t job_seconds;  /* from a job's start */
-    uint32_t dispatch_ms;  /* by estimate; or ENGINE_AUTO */
-    uint64_t model_bytes;  /* of a model's files together */
-    uint64_t buffer_bytes; /* that one client may register */
-    uint64_t result_bytes; /* that one job may return outside the client's buffers */
-    uint32_t loop_turns;   /* of all the Loop and Scan nodes of one job */
+    _Atomic uint32_t queued_jobs;  /* of all clients, running ones included */
+    _Atomic uint32_t job_seconds;  /* from a job's start */
+    _Atomic uint32_t dispatch_ms;  /* by estimate; or ENGINE_AUTO */
+    _Atomic uint64_t model_bytes;  /* of a model's files together */
+    _Atomic uint64_t buffer_bytes; /* that one client may register */
+    _Atomic uint64_t result_bytes; /* that one job may return outside the client's buffers */
+    _Atomic uint32_t loop_turns;   /* of all the Loop and Scan nodes of one job */
 };
 
 enum {
@@ -88,6 +93,11 @@ int engine_new(const struct engine_config *config, struct engine **ret, struct e
 void engine_free(struct engine *engine);
 DEFINE_AUTO(engine)
 
+/* Takes over those fields of `config` that `copy` stores, all of which must be atomic. */
+typedef void config_copier(const struct engine_config *source, struct engine_config *target);
+void engine_reconfigure(struct engine *engine, const struct engine_config *config,
+                        config_copier *copy);
+
 /* When this is readable, call engine_clear_fd() and then engine_step(). */
 int engine_fd(const struct engine *engine);
 void engine_clear_fd(struct engine *engine);
@@ -110,6 +120,7 @@ enum lane {
     LANE_JOBS,
     LANE_GPU, /* waits for the GPU, copies, and makes slots; it never compiles */
     LANE_BATCHES,
+    LANE_STORE,  /* one thread: changes to the stored models, and their warming */
     LANE_MEMORY, /* one thread, so a task sees all memory that was released before it as freed */
     LANE_RECOVERY,
     LANE_TUNING,
@@ -125,12 +136,8 @@ void engine_post(struct engine *engine, struct task *task);
 /* Any thread. */
 struct gpu *engine_gpu(const struct engine *engine);
 struct users *engine_users(const struct engine *engine);
+struct job_metrics *engine_job_metrics(const struct engine *engine);
 enum effort engine_effort(const struct engine *engine);
-
-/* Worker, on LANE_MEMORY. Gives back cached memory; from a level of 34 also the older half of the
- * plans, from 67 all that are not in use, and at 100 the models that no client holds. Returns the
- * device memory freed. */
-uint64_t engine_collect(struct engine *engine, uint32_t level);
 
 /* Worker. Reports each of the engine's figures. The strings are valid during the call. */
 typedef void counter_visitor(void *context, const char *group, const char *name, uint64_t value);

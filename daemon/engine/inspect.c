@@ -1,6 +1,5 @@
 #include "engine/inspect.h"
 
-#include "engine/pictures.h"
 #include "engine/plan_cache.h"
 #include "engine/state.h"
 
@@ -12,19 +11,18 @@ struct profiling {
     struct arena *memory;
 };
 
-int inspect_plan(struct job *job, bool warm, struct cached_plan **ret, struct error *err) {
-    struct plan_request request = job_plan_request(job);
+int inspect_plan(struct engine *engine, const struct plan_request *request, bool warm,
+                 struct cached_plan **ret, struct error *err) {
     AUTO(cached_plan) *plan = NULL;
     struct slot *slot;
 
-    if (plan_cache_get(job->engine->plans, &request, &plan, err) < 0 ||
-        (warm && pictures_compile(job, err) < 0))
+    if (plan_cache_get(engine->plans, request, &plan, err) < 0)
         return -1;
     if (warm && plan->runs == 0) {
-        if (slot_take(plan, &slot, err) < 0)
+        if (slot_take(plan, request->payer, &slot, err) < 0)
             return -1;
         slot_return(slot);
-        plan_cache_trim(job->engine->plans);
+        plan_cache_trim(engine->plans);
     }
     *ret = TAKE(plan);
     return 0;
@@ -104,7 +102,7 @@ int inspect_profile(struct job *job, struct cached_plan *plan, uint32_t repeats,
                          LIMIT_PROFILE_REPEATS);
     if (!memory)
         return error_no_memory(err);
-    if (slot_take(plan, &profiling.slot, err) < 0)
+    if (slot_take(plan, job->client->user, &profiling.slot, err) < 0)
         return -1;
 
     engine_begin_activity(job->engine);

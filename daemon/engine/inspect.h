@@ -6,8 +6,9 @@
 
 #define LIMIT_PROFILE_REPEATS 1000
 
-/* The job's first plan, with a reference. With `warm`, it also has an instance ready. */
-int inspect_plan(struct job *job, bool warm, struct cached_plan **ret, struct error *err);
+/* The plan, with a reference. With `warm`, it also has an instance ready. */
+int inspect_plan(struct engine *engine, const struct plan_request *request, bool warm,
+                 struct cached_plan **ret, struct error *err);
 
 /* Runs `plan` on the job's inputs, which are zeros where it has no elements. Fills in the median
  * span of each dispatch, and the median time of a whole run. */

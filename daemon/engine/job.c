@@ -32,6 +32,9 @@ static void *carve(uint8_t **memory, size_t count, size_t size) {
 int job_new(const struct job_outline *outline, struct job **ret, struct error *err) {
     const struct graph *graph = outline->handle->loaded->model->graph;
 
+    if (outline->handle->is_removed)
+        return error_set(err, ERROR_NOT_FOUND, "the stored model '%s' was removed",
+                         outline->handle->options.label);
     if (outline->input_count > LIMIT_JOB_TENSORS || outline->output_count > LIMIT_JOB_TENSORS)
         return error_set(err, ERROR_LIMIT, "a job may name at most %d inputs and as many outputs",
                          LIMIT_JOB_TENSORS);
@@ -59,7 +62,7 @@ int job_new(const struct job_outline *outline, struct job **ret, struct error *e
 
     job->engine = outline->handle->engine;
     job->client = outline->client;
-    job->handle = model_handle_ref(outline->handle);
+    job->handle = model_handle_begin_job(outline->handle);
     job->shapes_only = outline->shapes_only;
     job->input_count = graph->required_input_count;
     job->schedule.priority = PRIORITY_NORMAL;
@@ -79,7 +82,7 @@ void job_free(struct job *job) {
     pictures_release(job);
     results_discard(job);
     cached_plan_free(job->plan);
-    model_handle_free(job->handle);
+    model_handle_end_job(job->handle);
     free(job);
 }
 
@@ -328,6 +331,7 @@ struct plan_request job_plan_request(const struct job *job) {
     return (struct plan_request){
         .loaded = job->handle->loaded,
         .precision = job->handle->precision,
+        .payer = job->client->user,
         .segment = {model, model->graph, .input_count = job->input_count, .inputs = job->inputs},
     };
 }

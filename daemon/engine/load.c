@@ -1,7 +1,6 @@
 #include "engine/load.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/log.h"
 #include "engine/state.h"
@@ -11,52 +10,47 @@ struct load {
     struct task disposal;
     struct engine *engine;
     const struct client *client;
-    enum precision precision;
-    char label[LIMIT_LABEL_BYTES];
+    struct handle_options options;
+    const struct digest *stored; /* what the files must hold, if they are the store's */
 
     struct file_set files;
-    size_t supplied;
+    size_t supplied, charged;
     /* The locations belong to a model that was loaded from the same file, or else to the import. */
     struct loaded_model *relative;
     struct onnx_import *import;
     const char **locations;
 };
 
-struct model_handle *model_handle_ref(struct model_handle *handle) {
-    handle->references++;
-    return handle;
-}
-
-void model_handle_free(struct model_handle *handle) {
-    if (!handle || --handle->references > 0)
-        return;
-    registry_release(handle->engine->registry, handle->loaded);
-    handle->engine->expiry.requested = true;
-    free(handle);
-}
-
-int load_new(struct engine *engine, const struct client *client, enum precision precision,
-             const char *label, struct load **ret, struct error *err) {
+int load_new(struct engine *engine, const struct client *client,
+             const struct handle_options *options, struct load **ret, struct error *err) {
     struct load *load = calloc(1, sizeof *load);
 
     if (!load)
         return error_no_memory(err);
     load->engine = engine;
     load->client = client;
-    load->precision = precision;
-    snprintf(load->label, sizeof load->label, "%s", label);
+    load->options = *options;
     *ret = load;
     return 0;
 }
 
-static void dispose(struct task *task) {
-    struct load *load = CONTAINER_OF(task, struct load, disposal);
+static void refund_descriptors(struct load *load) {
+    user_refund(load->options.user, RESOURCE_DESCRIPTORS, load->charged);
+    load->charged = 0;
+}
 
+static void load_reset(struct load *load) {
     file_set_reset(&load->files);
+    refund_descriptors(load);
     loaded_model_free(load->relative);
     onnx_import_free(load->import);
     free(load->locations);
-    free(load);
+}
+
+static void dispose(struct task *task) {
+    AUTO_FREE struct load *load = CONTAINER_OF(task, struct load, disposal);
+
+    load_reset(load);
 }
 
 void load_free(struct load *load) {
@@ -70,6 +64,9 @@ static int add_file(struct load *load, int fd, struct error *err) {
     size_t index = load->supplied++;
 
     load->files.fds[index] = fd;
+    if (user_charge(load->options.user, RESOURCE_DESCRIPTORS, 1, err) < 0)
+        return -1;
+    load->charged++;
     return file_identify(fd, &load->files.identities[index], err);
 }
 
@@ -118,6 +115,10 @@ int load_supply(struct load *load, const char *location, int fd, struct error *e
     return 0;
 }
 
+static uint64_t owner_of(const struct load *load) {
+    return load->stored ? OWNER_STORE : load->files.identities[0].owner;
+}
+
 static int check_unchanged(const struct load *load, struct error *err) {
     if (!file_set_is_unchanged(&load->files))
         return error_set(err, ERROR_IO, "the model's file changed while it was being loaded");
@@ -129,12 +130,17 @@ static int import_model(struct load *load, const struct digest *digest, struct l
     const struct file_set *files = &load->files;
     AUTO(model) *model = NULL;
 
-    if (!load->import && onnx_import_begin(files->fds[0], &load->import, err) < 0)
+    if ((!load->import && onnx_import_begin(files->fds[0], &load->import, err) < 0) ||
+        (!load->locations && list_locations(load, err) < 0))
         return -1;
     if (onnx_import_finish(load->import, files->fds + 1, files->count - 1, &model, err) < 0 ||
         check_unchanged(load, err) < 0)
         return -1;
-    return loaded_model_new(TAKE(model), files, digest, load->locations, load->label, ret, err);
+    if (loaded_model_new(TAKE(model), files, digest, load->locations, load->options.label, ret,
+                         err) < 0)
+        return -1;
+    (*ret)->owner = owner_of(load);
+    return 0;
 }
 
 static void log_load(const struct loaded_model *loaded, uint64_t bytes) {
@@ -147,7 +153,7 @@ static int hold_by_content(struct load *load, struct loaded_model **ret, struct 
     struct registry *registry = load->engine->registry;
     uint64_t bytes = file_set_bytes(&load->files);
     uint64_t limit = load->engine->config.model_bytes;
-    uint64_t owner = load->files.identities[0].owner;
+    uint64_t owner = owner_of(load);
     AUTO(loaded_model) *fresh = NULL;
     struct digest digest;
 
@@ -159,6 +165,8 @@ static int hold_by_content(struct load *load, struct loaded_model **ret, struct 
     if (file_set_digest(&load->files, load->client, &digest, err) < 0 ||
         check_unchanged(load, err) < 0)
         return -1;
+    if (load->stored && memcmp(&digest, load->stored, sizeof digest) != 0)
+        return error_set(err, ERROR_BAD_DATA, "its files no longer hold what was stored");
 
     struct loaded_model *loaded = registry_hold_content(registry, &digest, owner, NULL);
     if (!loaded) {
@@ -174,15 +182,29 @@ static int hold_by_content(struct load *load, struct loaded_model **ret, struct 
     return 0;
 }
 
-int load_finish(struct load *load, struct model_handle **ret, struct error *err) {
-    AUTO_FREE struct model_handle *handle = malloc(sizeof *handle);
+static int hold_model(struct load *load, struct loaded_model **ret, struct error *err) {
+    *ret = registry_hold_files(load->engine->registry, &load->files, owner_of(load));
+    return *ret ? 0 : hold_by_content(load, ret, err);
+}
 
-    if (!handle)
-        return error_no_memory(err);
-    struct loaded_model *loaded = registry_hold_files(load->engine->registry, &load->files);
-    if (!loaded && hold_by_content(load, &loaded, err) < 0)
+int load_finish(struct load *load, struct model_handle **ret, struct error *err) {
+    struct loaded_model *loaded;
+
+    if (hold_model(load, &loaded, err) < 0)
         return -1;
-    *handle = (struct model_handle){load->engine, loaded, load->precision, .references = 1};
-    *ret = TAKE(handle);
-    return 0;
+    refund_descriptors(load); /* the handle counts them from here on */
+    return model_handle_new(load->engine, loaded, &load->options, NULL, ret, err);
+}
+
+int load_stored(struct engine *engine, const char *name, struct file_set *files,
+                const struct digest *digest, struct loaded_model **ret, struct error *err) {
+    __attribute__((cleanup(load_reset))) struct load load = {
+        .engine = engine, .stored = digest, .files = *files};
+
+    *files = (struct file_set){0};
+    handle_options_label(&load.options, name);
+    for (size_t i = 0; i < load.files.count; i++)
+        if (file_identify(load.files.fds[i], &load.files.identities[i], err) < 0)
+            return -1;
+    return hold_model(&load, ret, err);
 }

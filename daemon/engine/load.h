@@ -5,25 +5,13 @@
  */
 #pragma once
 
-#include "compiler/compiler.h"
-#include "engine/registry.h"
-
-/* A client's hold on a model. Counted on the event loop; jobs keep a reference. */
-struct model_handle {
-    struct engine *engine;
-    struct loaded_model *loaded;
-    enum precision precision;
-    uint32_t references;
-};
-
-struct model_handle *model_handle_ref(struct model_handle *handle);
-void model_handle_free(struct model_handle *handle);
+#include "engine/model_handle.h"
 
 struct load;
 
-/* Any thread. `label` is copied. */
-int load_new(struct engine *engine, const struct client *client, enum precision precision,
-             const char *label, struct load **ret, struct error *err);
+/* Any thread. The options are copied. */
+int load_new(struct engine *engine, const struct client *client,
+             const struct handle_options *options, struct load **ret, struct error *err);
 /* Any thread. The work is left to a worker, so this never blocks. */
 void load_free(struct load *load);
 
@@ -36,3 +24,8 @@ size_t load_needed(const struct load *load, const char *const **ret_locations);
 
 /* Worker. The handle is then the event loop's. */
 int load_finish(struct load *load, struct model_handle **ret, struct error *err);
+
+/* Worker. A hold on the model in the store's `files`, which are taken; their identities need
+ * not be set. Content other than `digest` is ERROR_BAD_DATA. */
+int load_stored(struct engine *engine, const char *name, struct file_set *files,
+                const struct digest *digest, struct loaded_model **ret, struct error *err);

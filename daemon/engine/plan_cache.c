@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "engine/residency.h"
 #include "engine/state.h"
 
 enum {
@@ -67,6 +68,7 @@ static void insert(struct plan_cache *cache, struct cached_plan *plan) {
     DL_APPEND(cache->by_age, plan);
     cached_plan_ref(plan);
     plan->cached = true;
+    plan->request.loaded->cached_plans++;
     cache->stats.cached++;
 }
 
@@ -78,11 +80,29 @@ static void remove_plan(struct plan_cache *cache, struct cached_plan *plan,
     DL_DELETE(cache->by_age, plan);
     LL_PREPEND(*removed, plan);
     plan->cached = false;
+    plan->request.loaded->cached_plans--;
     cache->stats.cached--;
 }
 
 static bool is_unused(const struct cached_plan *plan) {
     return atomic_load(&plan->references) == 1;
+}
+
+/* Plans are gone through from the oldest on, so the one that is left is the latest. */
+static bool is_last(const struct cached_plan *plan) {
+    return plan->request.loaded->cached_plans == 1;
+}
+
+static bool is_pinned(const struct cached_plan *plan) {
+    return plan->request.loaded->pins > 0 && (plan->warmed || is_last(plan));
+}
+
+static bool may_evict(const struct cached_plan *plan) {
+    return is_unused(plan) && !is_pinned(plan);
+}
+
+static bool is_cold(const struct cached_plan *plan) {
+    return may_evict(plan) && !is_last(plan);
 }
 
 static uint64_t total_bytes(const struct plan_cache *cache) {
@@ -171,8 +191,13 @@ int plan_cache_get(struct plan_cache *cache, const struct plan_request *request,
 
     pthread_mutex_lock(&cache->lock);
     struct cached_plan *found = look_up(cache, &plan->key);
-    if (found)
-        return wait_for_build(cache, found, ret, err);
+    if (found) {
+        bool own = found->request.payer == request->payer;
+        if (wait_for_build(cache, found, ret, err) == 0)
+            return 0;
+        /* The limit may have been the other user's. */
+        return own || err->code != ERROR_LIMIT ? -1 : plan_cache_get(cache, request, ret, err);
+    }
     insert(cache, plan);
     pthread_mutex_unlock(&cache->lock);
 
@@ -183,6 +208,7 @@ int plan_cache_get(struct plan_cache *cache, const struct plan_request *request,
     if (result < 0)
         return -1;
     plan_cache_trim(cache);
+    residency_review(cache->engine);
     *ret = TAKE(plan);
     return 0;
 }
@@ -212,19 +238,25 @@ void plan_cache_trim(struct plan_cache *cache) {
 
     pthread_mutex_lock(&cache->lock);
     uint64_t bytes = total_bytes(cache);
+    uint64_t count = cache->stats.cached;
     DL_FOREACH_SAFE (cache->by_age, plan, next) {
-        if (!next || (cache->stats.cached <= config->plans && bytes <= config->plan_bytes))
+        if (!next || (count <= config->plans && bytes <= config->plan_bytes))
             break;
         if (!is_unused(plan))
             continue;
+        /* Pinned plans are not counted, or enough of them would leave no room for others. */
+        count--;
         bytes -= MIN(bytes, plan->bytes);
+        if (is_pinned(plan))
+            continue;
         remove_plan(cache, plan, &removed);
         cache->stats.evictions++;
     }
     unlock_and_free(cache, removed);
 }
 
-size_t plan_cache_evict(struct plan_cache *cache, uint32_t percent) {
+static size_t evict(struct plan_cache *cache, bool (*qualifies)(const struct cached_plan *plan),
+                    uint32_t percent) {
     struct cached_plan *removed = NULL;
     struct cached_plan *plan;
     struct cached_plan *next;
@@ -233,10 +265,10 @@ size_t plan_cache_evict(struct plan_cache *cache, uint32_t percent) {
 
     pthread_mutex_lock(&cache->lock);
     DL_FOREACH (cache->by_age, plan)
-        unused += is_unused(plan);
+        unused += qualifies(plan);
     size_t wanted = ceil_div(unused * percent, 100);
     DL_FOREACH_SAFE (cache->by_age, plan, next) {
-        if (evicted < wanted && is_unused(plan)) {
+        if (evicted < wanted && qualifies(plan)) {
             remove_plan(cache, plan, &removed);
             evicted++;
         }
@@ -244,6 +276,33 @@ size_t plan_cache_evict(struct plan_cache *cache, uint32_t percent) {
     cache->stats.evictions += evicted;
     unlock_and_free(cache, removed);
     return evicted;
+}
+
+size_t plan_cache_evict(struct plan_cache *cache, uint32_t percent) {
+    return evict(cache, may_evict, percent);
+}
+
+size_t plan_cache_evict_cold(struct plan_cache *cache, uint32_t percent) {
+    return evict(cache, is_cold, percent);
+}
+
+bool plan_cache_evict_oldest(struct plan_cache *cache, const struct user *payer) {
+    struct cached_plan *removed = NULL;
+    struct cached_plan *plan;
+
+    pthread_mutex_lock(&cache->lock);
+    DL_FOREACH (cache->by_age, plan)
+        if (may_evict(plan) && (!payer || cached_plan_is_paid_by(plan, payer)))
+            break;
+    bool found = plan;
+    if (found) {
+        if (is_last(plan))
+            plan->request.loaded->dismissed = true;
+        remove_plan(cache, plan, &removed);
+        cache->stats.evictions++;
+    }
+    unlock_and_free(cache, removed);
+    return found;
 }
 
 void plan_cache_drop(struct plan_cache *cache, const struct loaded_model *loaded) {

@@ -22,10 +22,16 @@ int plan_cache_get(struct plan_cache *cache, const struct plan_request *request,
 /* Caches a rebuilt plan in the place of the one with its key, if there still is one. Blocks. */
 void plan_cache_replace(struct plan_cache *cache, struct cached_plan *plan);
 
-/* These three block while they free. The first evicts down to the limits. */
+/* These block while they free. Eviction spares the plans that are in use, and of a pinned model
+ * its latest plan and its stored shapes. The first evicts down to the limits. */
 void plan_cache_trim(struct plan_cache *cache);
-/* Evicts the older `percent` of the plans that are not in use, rounded up. Returns how many. */
+/* Evict the older `percent` of the plans, rounded up, and return how many. The second leaves each
+ * model its latest plan, and so its weights. */
 size_t plan_cache_evict(struct plan_cache *cache, uint32_t percent);
+size_t plan_cache_evict_cold(struct plan_cache *cache, uint32_t percent);
+/* Evicts the oldest plan, of those that count against `payer` unless that is NULL. A model that
+ * loses its last plan is dismissed. Whether there was one. */
+bool plan_cache_evict_oldest(struct plan_cache *cache, const struct user *payer);
 /* Removes every plan of the model, or with NULL of all models. */
 void plan_cache_drop(struct plan_cache *cache, const struct loaded_model *loaded);
 

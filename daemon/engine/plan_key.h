@@ -4,11 +4,13 @@
 #include "compiler/compiler.h"
 
 struct loaded_model;
+struct user;
 
 struct plan_request {
     struct loaded_model *loaded;
     enum precision precision;
     struct segment_request segment;
+    struct user *payer; /* of the device memory that building it takes; no part of the key */
 };
 
 /* Whether it is for the start of the model, so that its inputs are a job's. */

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/catalog.h"
 #include "engine/plan_cache.h"
 #include "engine/resident.h"
 #include "engine/state.h"
@@ -106,6 +107,7 @@ static void move_to_successor(struct engine *engine) {
     engine_settle_config(engine);
     tuner_move(engine->tuner, engine->gpu);
     residents_restore(engine);
+    catalog_restore(engine);
 
     recovery->replacements++;
     recovery->loss_noticed = false;

@@ -1,15 +1,26 @@
 #include "engine/registry.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <utlist.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "engine/weights.h"
+
+#define VIEW_BYTES_MAX (256 * MIB)
+
+/* A user who has loaded a model. */
+struct holder {
+    struct user *user;
+    uint32_t handles;
+    char label[LIMIT_LABEL_BYTES];
+    struct holder *next;
+};
 
 struct registry {
     pthread_mutex_t lock;
     struct loaded_model *models;
+    uint64_t last_id;
     struct registry_stats stats;
 };
 
@@ -60,9 +71,10 @@ static bool copy_names(struct loaded_model *loaded, const char *const *locations
     return true;
 }
 
-int loaded_model_new(struct model *model, const struct file_set *set, const struct digest *digest,
-                     const char *const *locations, const char *label, struct loaded_model **ret,
-                     struct error *err) {
+/* With no files yet. */
+static int wrap_model(struct model *model, const struct digest *digest,
+                      const char *const *locations, size_t location_count, const char *label,
+                      struct loaded_model **ret, struct error *err) {
     AUTO(loaded_model) *loaded = calloc(1, sizeof *loaded);
 
     if (!loaded) {
@@ -72,17 +84,41 @@ int loaded_model_new(struct model *model, const struct file_set *set, const stru
     atomic_init(&loaded->references, 1);
     loaded->model = model;
     loaded->digest = *digest;
-    loaded->owner = set->identities[0].owner;
-    loaded->location_count = set->count - 1;
+    loaded->location_count = location_count;
     snprintf(loaded->label, sizeof loaded->label, "%s", label);
     snprintf(loaded->log_field, sizeof loaded->log_field, MODEL_LOG_FIELD "%s", label);
 
     if (!copy_names(loaded, locations))
         return error_no_memory(err);
-    if (model_files_new(model->fds.items, set, digest, &loaded->files, err) < 0 ||
-        weight_table_new(&loaded->weights, err) < 0)
+    if (weight_table_new(&loaded->weights, err) < 0)
         return -1;
     *ret = TAKE(loaded);
+    return 0;
+}
+
+int loaded_model_new(struct model *model, const struct file_set *set, const struct digest *digest,
+                     const char *const *locations, const char *label, struct loaded_model **ret,
+                     struct error *err) {
+    AUTO(loaded_model) *loaded = NULL;
+
+    if (wrap_model(model, digest, locations, set->count - 1, label, &loaded, err) < 0 ||
+        model_files_new(model->fds.items, set, digest, &loaded->files, err) < 0)
+        return -1;
+    loaded->owner = set->identities[0].owner;
+    loaded->file_bytes = file_set_bytes(set);
+    *ret = TAKE(loaded);
+    return 0;
+}
+
+int loaded_model_new_part(struct model *model, struct loaded_model *whole,
+                          const struct digest *digest, struct loaded_model **ret,
+                          struct error *err) {
+    if (wrap_model(model, digest, whole->locations, whole->location_count, whole->label, ret, err) <
+        0)
+        return -1;
+    (*ret)->whole = loaded_model_ref(whole);
+    (*ret)->files = whole->files;
+    (*ret)->owner = whole->owner;
     return 0;
 }
 
@@ -94,10 +130,20 @@ struct loaded_model *loaded_model_ref(struct loaded_model *loaded) {
 void loaded_model_free(struct loaded_model *loaded) {
     if (!loaded || atomic_fetch_sub(&loaded->references, 1) > 1)
         return;
+    while (loaded->holders) {
+        AUTO_FREE struct holder *holder = loaded->holders;
+        loaded->holders = holder->next;
+    }
     weight_table_free(loaded->weights);
-    model_files_free(loaded->files);
+    if (!loaded->whole)
+        model_files_free(loaded->files);
     model_free(loaded->model);
+    loaded_model_free(loaded->whole);
     free(loaded);
+}
+
+uint64_t loaded_model_device_bytes(const struct loaded_model *loaded) {
+    return weight_table_bytes(loaded->weights) + loaded->instance_bytes;
 }
 
 int registry_new(struct registry **ret, struct error *err) {
@@ -117,93 +163,210 @@ void registry_free(struct registry *registry) {
     free(registry);
 }
 
-static struct loaded_model *find_files(struct registry *registry,
-                                       const struct file_identity *identities, size_t count) {
-    struct loaded_model *loaded;
-
-    DL_FOREACH (registry->models, loaded)
-        if (model_files_match(loaded->files, identities, count))
-            break;
-    return loaded;
+static bool has_files(const struct loaded_model *loaded, const struct file_identity *identities,
+                      size_t count) {
+    return !loaded->whole && model_files_match(loaded->files, identities, count);
 }
 
 struct loaded_model *registry_find_file(struct registry *registry,
                                         const struct file_identity *identity) {
-    pthread_mutex_lock(&registry->lock);
-    struct loaded_model *loaded = find_files(registry, identity, 1);
-    if (loaded)
-        loaded_model_ref(loaded);
-    pthread_mutex_unlock(&registry->lock);
-    return loaded;
+    LOCK_GUARD(&registry->lock);
+    struct loaded_model *loaded;
+
+    DL_FOREACH (registry->models, loaded)
+        if (has_files(loaded, identity, 1))
+            return loaded_model_ref(loaded);
+    return NULL;
 }
 
-static void hold(struct registry *registry, struct loaded_model *loaded) {
+static struct loaded_model *hold(struct registry *registry, struct loaded_model *loaded) {
     if (loaded->holds++ == 0)
         registry->stats.idle--;
+    return loaded;
 }
 
-struct loaded_model *registry_hold_files(struct registry *registry, const struct file_set *set) {
-    pthread_mutex_lock(&registry->lock);
-    struct loaded_model *loaded = find_files(registry, set->identities, set->count);
-    if (loaded) {
-        hold(registry, loaded);
-        registry->stats.recognised++;
+static bool serves(const struct loaded_model *loaded, uint64_t owner) {
+    return loaded->owner == owner || loaded->owner == OWNER_STORE;
+}
+
+struct loaded_model *registry_hold_files(struct registry *registry, const struct file_set *set,
+                                         uint64_t owner) {
+    LOCK_GUARD(&registry->lock);
+    struct loaded_model *loaded;
+
+    DL_FOREACH (registry->models, loaded) {
+        if (serves(loaded, owner) && has_files(loaded, set->identities, set->count)) {
+            registry->stats.recognised++;
+            return hold(registry, loaded);
+        }
     }
-    pthread_mutex_unlock(&registry->lock);
-    return loaded;
+    return NULL;
 }
 
 struct loaded_model *registry_hold_content(struct registry *registry, const struct digest *digest,
                                            uint64_t owner, struct loaded_model *fresh) {
+    LOCK_GUARD(&registry->lock);
     struct loaded_model *loaded;
 
-    pthread_mutex_lock(&registry->lock);
-    DL_FOREACH (registry->models, loaded)
-        if (loaded->owner == owner && memcmp(&loaded->digest, digest, sizeof *digest) == 0)
-            break;
-    if (loaded) {
-        hold(registry, loaded);
-        registry->stats.shared++;
-    } else if (fresh) {
-        loaded = loaded_model_ref(fresh);
-        loaded->holds = 1;
-        DL_PREPEND(registry->models, loaded);
-        registry->stats.loaded++;
-        registry->stats.imports++;
+    DL_FOREACH (registry->models, loaded) {
+        if (serves(loaded, owner) && memcmp(&loaded->digest, digest, sizeof *digest) == 0) {
+            registry->stats.shared++;
+            return hold(registry, loaded);
+        }
     }
-    pthread_mutex_unlock(&registry->lock);
-    return loaded;
+    if (!fresh)
+        return NULL;
+    fresh->id = ++registry->last_id;
+    fresh->holds = 1;
+    fresh->used_ns = clock_ns();
+    DL_APPEND(registry->models, fresh);
+    registry->stats.loaded++;
+    registry->stats.imports++;
+    return loaded_model_ref(fresh);
+}
+
+struct loaded_model *registry_hold(struct registry *registry, struct loaded_model *loaded) {
+    LOCK_GUARD(&registry->lock);
+    return hold(registry, loaded);
 }
 
 void registry_release(struct registry *registry, struct loaded_model *loaded) {
-    pthread_mutex_lock(&registry->lock);
-    if (--loaded->holds == 0) {
-        loaded->idle_since_ns = clock_ns();
+    LOCK_GUARD(&registry->lock);
+
+    if (--loaded->holds == 0)
         registry->stats.idle++;
+}
+
+static struct holder *find_holder(const struct loaded_model *loaded, const struct user *user) {
+    struct holder *holder;
+
+    LL_SEARCH_SCALAR(loaded->holders, holder, user, user);
+    return holder;
+}
+
+static uint64_t charged_descriptors(const struct loaded_model *loaded) {
+    return loaded_model_is_stored(loaded) ? 0 : 1 + loaded->location_count;
+}
+
+int registry_enrol(struct registry *registry, struct loaded_model *loaded, struct user *user,
+                   const char *label, struct error *err) {
+    LOCK_GUARD(&registry->lock);
+    struct holder *holder = find_holder(loaded, user);
+
+    if (!holder) {
+        holder = calloc(1, sizeof *holder);
+        if (!holder)
+            return error_no_memory(err);
+        holder->user = user;
+        snprintf(holder->label, sizeof holder->label, "%s", label);
+        LL_APPEND(loaded->holders, holder);
     }
-    pthread_mutex_unlock(&registry->lock);
+    if (holder->handles == 0 &&
+        user_charge(user, RESOURCE_DESCRIPTORS, charged_descriptors(loaded), err) < 0)
+        return -1;
+    holder->handles++;
+    return 0;
+}
+
+void registry_leave(struct registry *registry, struct loaded_model *loaded, struct user *user) {
+    LOCK_GUARD(&registry->lock);
+    struct holder *holder = find_holder(loaded, user);
+
+    if (holder && --holder->handles == 0)
+        user_refund(user, RESOURCE_DESCRIPTORS, charged_descriptors(loaded));
+}
+
+static uint64_t expiry_of(const struct loaded_model *loaded, uint64_t keep_ns) {
+    return loaded->dismissed || loaded->is_nameless || loaded->whole ? 0
+                                                                     : loaded->used_ns + keep_ns;
 }
 
 struct loaded_model *registry_take_expired(struct registry *registry, uint32_t keep_count,
                                            uint64_t keep_ns, uint64_t *ret_due_ns) {
-    struct loaded_model *oldest = NULL;
+    LOCK_GUARD(&registry->lock);
+    struct loaded_model *first = NULL;
     struct loaded_model *loaded;
 
-    pthread_mutex_lock(&registry->lock);
     DL_FOREACH (registry->models, loaded)
-        if (loaded->holds == 0 && (!oldest || loaded->idle_since_ns < oldest->idle_since_ns))
-            oldest = loaded;
+        if (loaded->holds == 0 &&
+            (!first || expiry_of(loaded, keep_ns) < expiry_of(first, keep_ns)))
+            first = loaded;
 
-    *ret_due_ns = oldest ? oldest->idle_since_ns + keep_ns : ENGINE_NO_DEADLINE;
-    if (oldest && (registry->stats.idle > keep_count || *ret_due_ns <= clock_ns())) {
-        DL_DELETE(registry->models, oldest);
-        registry->stats.loaded--;
-        registry->stats.idle--;
-    } else {
-        oldest = NULL;
+    *ret_due_ns = first ? expiry_of(first, keep_ns) : ENGINE_NO_DEADLINE;
+    if (!first || (registry->stats.idle <= keep_count && *ret_due_ns > clock_ns()))
+        return NULL;
+    DL_DELETE(registry->models, first);
+    registry->stats.loaded--;
+    registry->stats.idle--;
+    return first;
+}
+
+struct loaded_model *registry_find_stale(struct registry *registry, uint64_t keep_ns,
+                                         uint64_t *ret_due_ns) {
+    LOCK_GUARD(&registry->lock);
+    uint64_t now_ns = clock_ns();
+    struct loaded_model *loaded;
+
+    *ret_due_ns = ENGINE_NO_DEADLINE;
+    DL_FOREACH (registry->models, loaded) {
+        if (loaded->holds == 0 || loaded->cached_plans == 0 || loaded->pins > 0)
+            continue;
+        uint64_t due_ns =
+            loaded->active_jobs > 0 ? now_ns + MAX(keep_ns, NS_PER_S) : loaded->used_ns + keep_ns;
+        if (due_ns <= now_ns)
+            return loaded_model_ref(loaded);
+        *ret_due_ns = MIN(*ret_due_ns, due_ns);
     }
-    pthread_mutex_unlock(&registry->lock);
-    return oldest;
+    return NULL;
+}
+
+static bool add_view(struct model_views *views, const struct viewer *viewer,
+                     struct loaded_model *loaded) {
+    const struct holder *own = find_holder(loaded, viewer->user);
+    struct model_view view = {
+        .loaded = loaded,
+        .label = own && !loaded_model_is_stored(loaded) ? own->label : loaded->label,
+        .is_held = loaded->holds > 0,
+    };
+
+    for (const struct holder *holder = loaded->holders; holder; holder = holder->next) {
+        view.handles += holder->handles;
+        view.others_handles += holder == own ? 0 : holder->handles;
+        if ((viewer->is_admin || holder == own) &&
+            !ARRAY_PUSH(views->memory, &view.users, holder->user->id))
+            return false;
+    }
+    if (!ARRAY_PUSH(views->memory, &views->list, view))
+        return false;
+    loaded_model_ref(loaded);
+    return true;
+}
+
+static bool is_visible(const struct loaded_model *loaded, const struct viewer *viewer) {
+    return viewer->is_admin || loaded_model_is_stored(loaded) || find_holder(loaded, viewer->user);
+}
+
+int registry_view(struct registry *registry, const struct viewer *viewer,
+                  const struct file_identity *file, struct model_views *views, struct error *err) {
+    LOCK_GUARD(&registry->lock);
+    struct loaded_model *loaded;
+
+    views->memory = arena_new(VIEW_BYTES_MAX);
+    if (!views->memory)
+        return error_no_memory(err);
+    DL_FOREACH (registry->models, loaded) {
+        bool wanted = file ? has_files(loaded, file, 1) : is_visible(loaded, viewer);
+        if (wanted && !add_view(views, viewer, loaded))
+            return error_no_memory(err);
+    }
+    return 0;
+}
+
+void model_views_reset(struct model_views *views) {
+    ARRAY_FOREACH (view, &views->list)
+        loaded_model_free(view->loaded);
+    arena_free(views->memory);
+    *views = (struct model_views){0};
 }
 
 void registry_stats(struct registry *registry, struct registry_stats *ret) {

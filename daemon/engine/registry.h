@@ -1,5 +1,5 @@
 /* The loaded models, each known by its content and shared by all clients that passed it. Any
- * thread. */
+ * thread; nothing blocks unless it says so. */
 #pragma once
 
 #include "compiler/compiler.h"
@@ -19,21 +19,35 @@ struct port_name {
     size_t index;
 };
 
-/* A reference keeps it in memory; a hold also keeps it in the registry, and its plans cached. */
+/* In the place of a file's owner: the files are the daemon's copies of a stored model. */
+#define OWNER_STORE UINT64_MAX
+
+/* A reference keeps it in memory; a hold also keeps it in the registry, and so valid for jobs. Its
+ * plans, and with them its device memory, may go at any time. */
 struct loaded_model {
     struct model *model;
     struct model_files *files;
     struct weight_table *weights;
     struct digest digest;
     uint64_t owner; /* of its file */
+    uint64_t file_bytes;
+    struct loaded_model *whole; /* a reference to the model that it was cut from, or NULL */
     char label[LIMIT_LABEL_BYTES];
     char log_field[sizeof MODEL_LOG_FIELD + LIMIT_LABEL_BYTES]; /* the label, for the journal */
     size_t location_count;
     const char **locations;
     struct port_name *input_names, *output_names; /* sorted */
     atomic_uint references;
-    atomic_uint plans_built;
+
+    atomic_uint pins;
+    atomic_bool dismissed; /* it leaves the registry with its last hold, unless it is used again */
+    atomic_bool is_nameless; /* a stored version that was replaced or removed; it always does */
+    atomic_bool warming;
+    atomic_uint active_jobs;
+    _Atomic uint64_t ended_jobs, used_ns;
+    atomic_uint plans_built, cached_plans;
     atomic_uint first_plans[PRECISION_FP16 + 1]; /* compiled for a job's inputs, by precision */
+    _Atomic uint64_t instance_bytes;
 
     /* Whoever sets `rehearsing` may use `rehearsed`: without and with fp16, and by batch, the
      * generation of the tuned choices at the last rehearsal, plus one. */
@@ -41,8 +55,9 @@ struct loaded_model {
     uint64_t rehearsed[2][BATCH_CLASSES];
 
     /* The registry's. */
+    uint64_t id;
     uint32_t holds;
-    uint64_t idle_since_ns;
+    struct holder *holders;
     struct loaded_model *prev, *next;
 };
 
@@ -50,10 +65,21 @@ struct loaded_model {
 int loaded_model_new(struct model *model, const struct file_set *set, const struct digest *digest,
                      const char *const *locations, const char *label, struct loaded_model **ret,
                      struct error *err);
+/* Takes `model`, even on failure. It is a part of `whole`, and reads the same files. */
+int loaded_model_new_part(struct model *model, struct loaded_model *whole,
+                          const struct digest *digest, struct loaded_model **ret,
+                          struct error *err);
 struct loaded_model *loaded_model_ref(struct loaded_model *loaded);
 /* Drops a reference. The last one blocks. */
 void loaded_model_free(struct loaded_model *loaded);
 DEFINE_AUTO(loaded_model)
+
+static inline bool loaded_model_is_stored(const struct loaded_model *loaded) {
+    return loaded->owner == OWNER_STORE && !loaded->whole;
+}
+
+/* Of its weights and its plans' instances. */
+uint64_t loaded_model_device_bytes(const struct loaded_model *loaded);
 
 /* The port's index, or -1. */
 int64_t loaded_model_find_input(const struct loaded_model *loaded, const char *name);
@@ -69,19 +95,60 @@ void registry_free(struct registry *registry);
 struct loaded_model *registry_find_file(struct registry *registry,
                                         const struct file_identity *identity);
 /* A hold on the model that was loaded from exactly these files, or NULL. */
-struct loaded_model *registry_hold_files(struct registry *registry, const struct file_set *set);
+struct loaded_model *registry_hold_files(struct registry *registry, const struct file_set *set,
+                                         uint64_t owner);
 /* A hold on the model with this content, or else on `fresh`, which is added; NULL if that is NULL.
- * Files of different owners are kept apart, since an owner can rewrite a file under its readers. */
+ * Files of different owners are kept apart, since an owner can rewrite a file under its readers.
+ * The store's serve everyone. */
 struct loaded_model *registry_hold_content(struct registry *registry, const struct digest *digest,
                                            uint64_t owner, struct loaded_model *fresh);
-/* Drops a hold. Never blocks. */
+/* Another hold, for one who has one. */
+struct loaded_model *registry_hold(struct registry *registry, struct loaded_model *loaded);
 void registry_release(struct registry *registry, struct loaded_model *loaded);
 
-/* Removes the model that has been idle longest, if more than `keep_count` are idle or it has been
- * so for `keep_ns`, and returns the registry's reference. Otherwise returns NULL, and sets when to
- * ask again. */
+/* Around each handle. The first gives the user the right to see the model for as long as it is
+ * loaded, and counts its descriptors against the user while there is a handle. */
+int registry_enrol(struct registry *registry, struct loaded_model *loaded, struct user *user,
+                   const char *label, struct error *err);
+void registry_leave(struct registry *registry, struct loaded_model *loaded, struct user *user);
+
+/* Removes a model that no one holds and returns the registry's reference: one that is dismissed,
+ * or the one that has been idle longest, if that is `keep_ns` or more than `keep_count` are idle.
+ * Otherwise returns NULL, and sets when to ask again. */
 struct loaded_model *registry_take_expired(struct registry *registry, uint32_t keep_count,
                                            uint64_t keep_ns, uint64_t *ret_due_ns);
+/* A reference to a model that is held, but whose plans have not been used for `keep_ns`. Otherwise
+ * NULL, and when to ask again. */
+struct loaded_model *registry_find_stale(struct registry *registry, uint64_t keep_ns,
+                                         uint64_t *ret_due_ns);
+
+/* Who asks about models. Others' models do not exist for one who is no administrator. */
+struct viewer {
+    const struct user *user;
+    bool is_admin;
+};
+
+/* A model as one viewer sees it. */
+struct model_view {
+    struct loaded_model *loaded; /* a reference */
+    const char *label;
+    bool is_held;
+    uint32_t handles, others_handles;
+    ARRAY(uint32_t) users;
+};
+
+struct model_views {
+    struct arena *memory;
+    ARRAY(struct model_view) list;
+};
+
+/* Fills in zeroed views, oldest first, which the caller resets even on failure. With `file`, they
+ * are of the models that were loaded from it, whoever did. */
+int registry_view(struct registry *registry, const struct viewer *viewer,
+                  const struct file_identity *file, struct model_views *views, struct error *err);
+/* May block. */
+void model_views_reset(struct model_views *views);
+#define AUTO_VIEWS __attribute__((cleanup(model_views_reset))) struct model_views
 
 struct registry_stats {
     uint64_t loaded, idle;

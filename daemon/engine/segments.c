@@ -67,10 +67,11 @@ static int execute(struct job *job, struct cached_plan *plan, const struct bindi
 }
 
 /* A known tensor is copied, since its plan may be evicted before the job is done with it. */
-static int make_output(struct engine *engine, const struct handover *output, struct tensor **ret,
+static int make_output(const struct job *job, const struct handover *output, struct tensor **ret,
                        struct error *err) {
     if (!output->data)
-        return tensor_new_output(engine, &(struct port){output->dtype, output->shape}, ret, err);
+        return tensor_new_output(job->engine, job->client->user,
+                                 &(struct port){output->dtype, output->shape}, ret, err);
     if (tensor_new_host(output->dtype, &output->shape, ret, err) < 0)
         return -1;
     memcpy((*ret)->elements, output->data, (*ret)->bytes);
@@ -87,7 +88,7 @@ static int run_segment(struct job *job, struct cached_plan *plan, const struct b
     for (size_t i = 0; i < plan->output_count; i++) {
         const struct handover *output = &plan->outputs[i];
         AUTO(tensor) *tensor = NULL;
-        if (make_output(job->engine, output, &tensor, err) < 0 ||
+        if (make_output(job, output, &tensor, err) < 0 ||
             bindings_add(outputs, output->symbol, tensor, output->data, err) < 0)
             return -1;
         if (!output->data)

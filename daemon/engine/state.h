@@ -16,7 +16,9 @@ struct engine {
     struct mailbox *mailbox;
     struct workers *lanes[LANES];
     struct users *users;
+    struct job_metrics *job_metrics;
     struct registry *registry;
+    struct catalog *catalog;
     struct plan_cache *plans;
     struct queue *queue;
     struct airspace *airspace; /* the queue's */
@@ -38,10 +40,17 @@ struct engine {
     } tuning;
 
     struct {
-        struct task task;
-        bool running, requested;
+        struct task task, wake;
+        atomic_bool waking;
+        bool requested, running;
         uint64_t due_ns, found_ns; /* the event loop's, and the task's answer */
-    } expiry;
+    } residency;
+
+    /* What may be allocated with no look at the budget, and until when. */
+    struct {
+        _Atomic int64_t bytes;
+        _Atomic uint64_t until_ns;
+    } credit;
 
     struct {
         _Atomic uint64_t preparing, refused; /* sizes of batches */

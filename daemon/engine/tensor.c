@@ -1,5 +1,7 @@
 #include "engine/tensor.h"
 
+#include "engine/budget.h"
+
 enum {
     HOST_OUTPUT_BYTES_MAX = 16 << 10
 };
@@ -25,18 +27,23 @@ int tensor_new_host(enum dtype dtype, const struct shape *shape, struct tensor *
     return allocate(dtype, shape, true, ret, err);
 }
 
-int tensor_new_output(struct engine *engine, const struct port *port, struct tensor **ret,
-                      struct error *err) {
+int tensor_new_output(struct engine *engine, struct user *payer, const struct port *port,
+                      struct tensor **ret, struct error *err) {
     uint64_t bytes = plan_port_bytes(port);
-    AUTO(gpu_buffer) *buffer = NULL;
+    AUTO(tensor) *tensor = NULL;
 
     if (bytes <= HOST_OUTPUT_BYTES_MAX)
         return tensor_new_host(port->dtype, &port->shape, ret, err);
+    if (allocate(port->dtype, &port->shape, false, &tensor, err) < 0 ||
+        budget_reserve(engine, payer, bytes, err) < 0)
+        return -1;
+    tensor->payer = payer;
     while (gpu_buffer_new(engine->gpu, GPU_MEMORY_DEVICE, GPU_USE_ACTIVATIONS,
-                          round_up(bytes, sizeof(uint32_t)), &buffer, err) < 0)
+                          round_up(bytes, sizeof(uint32_t)), &tensor->place.buffer, err) < 0)
         if (!engine_make_room(engine, err))
             return -1;
-    return tensor_wrap(port->dtype, &port->shape, &(struct gpu_tensor){buffer}, ret, err);
+    *ret = TAKE(tensor);
+    return 0;
 }
 
 int tensor_wrap(enum dtype dtype, const struct shape *shape, const struct gpu_tensor *place,
@@ -68,6 +75,7 @@ void tensor_free(struct tensor *tensor) {
     if (!tensor || --tensor->references > 0)
         return;
     gpu_buffer_free(tensor->place.buffer);
+    user_refund(tensor->payer, RESOURCE_DEVICE_BYTES, tensor->bytes);
     free(tensor);
 }
 

@@ -12,6 +12,7 @@ struct tensor {
     enum dtype dtype;
     struct shape shape;
     uint64_t bytes;
+    struct user *payer;      /* of those, if they are the tensor's own on the device */
     struct gpu_tensor place; /* its buffer is referenced */
     _Alignas(16) uint8_t elements[];
 };
@@ -21,8 +22,8 @@ int tensor_new_host(enum dtype dtype, const struct shape *shape, struct tensor *
                     struct error *err);
 /* For a plan to write. A small one lives on the host, where it is read with no further trip to the
  * GPU and leaves the plan's recorded commands valid; a large one stays on the device. */
-int tensor_new_output(struct engine *engine, const struct port *port, struct tensor **ret,
-                      struct error *err);
+int tensor_new_output(struct engine *engine, struct user *payer, const struct port *port,
+                      struct tensor **ret, struct error *err);
 /* Over memory that outlives it, or a buffer. */
 int tensor_wrap(enum dtype dtype, const struct shape *shape, const struct gpu_tensor *place,
                 struct tensor **ret, struct error *err);

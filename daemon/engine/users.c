@@ -80,10 +80,12 @@ int users_get(struct users *users, uint32_t id, struct user **ret, struct error 
     return 0;
 }
 
+bool user_is_limited(const struct user *user) {
+    return user && (!user->is_owner || user->limits->bind_owner);
+}
+
 uint64_t user_limit(const struct user *user, enum resource resource) {
-    if (!user || (user->is_owner && !user->limits->bind_owner))
-        return UINT64_MAX;
-    return user->limits->most[resource];
+    return user_is_limited(user) ? user->limits->most[resource] : UINT64_MAX;
 }
 
 int user_charge(struct user *user, enum resource resource, uint64_t amount, struct error *err) {

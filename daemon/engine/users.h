@@ -28,7 +28,10 @@ struct user {
     bool is_owner; /* root, or the daemon's own user */
     const struct user_limits *limits;
     _Atomic uint64_t used[RESOURCES];
-    uint32_t calls; /* the server's */
+
+    /* The server's. */
+    uint32_t calls;
+    struct call *waiting_calls;
 };
 
 struct users;
@@ -40,6 +43,7 @@ void users_free(struct users *users);
 /* Makes the record if there is none. */
 int users_get(struct users *users, uint32_t id, struct user **ret, struct error *err);
 
+bool user_is_limited(const struct user *user);
 /* UINT64_MAX where none applies. */
 uint64_t user_limit(const struct user *user, enum resource resource);
 

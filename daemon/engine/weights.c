@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/parallel.h"
+#include "engine/budget.h"
 
 enum {
     UPLOAD_THREADS_MAX = 8,
@@ -13,6 +14,7 @@ enum {
 struct shared_weight {
     struct weight identity;
     struct gpu_buffer *buffer;
+    struct user *payer; /* whoever needed it first */
     size_t users;
     UT_hash_handle hh;
 };
@@ -23,6 +25,7 @@ struct weight_table {
     pthread_mutex_t upload_lock;
     pthread_mutex_t lock;
     struct shared_weight *weights;
+    _Atomic uint64_t bytes;
 };
 
 struct missing_weight {
@@ -31,8 +34,8 @@ struct missing_weight {
 };
 
 struct uploading {
-    struct gpu *gpu;
-    const struct segment *segment;
+    struct engine *engine;
+    const struct weight_source *source;
     const struct weight_set *set;
     ARRAY(struct missing_weight) missing;
     uint64_t bytes;
@@ -56,6 +59,10 @@ void weight_table_free(struct weight_table *table) {
     pthread_mutex_destroy(&table->upload_lock);
     pthread_mutex_destroy(&table->lock);
     free(table);
+}
+
+uint64_t weight_table_bytes(const struct weight_table *table) {
+    return table->bytes;
 }
 
 /* The weight with one more user, or NULL when memory runs out. A new one has no buffer. */
@@ -84,6 +91,8 @@ static void drop_weight(struct weight_table *table, struct shared_weight *weight
     pthread_mutex_unlock(&table->lock);
 
     if (unused) {
+        table->bytes -= weight->buffer ? weight->identity.bytes : 0;
+        user_refund(weight->payer, RESOURCE_DEVICE_BYTES, weight->identity.bytes);
         gpu_buffer_free(weight->buffer);
         free(weight);
     }
@@ -99,24 +108,41 @@ void weight_set_free(struct weight_set *set) {
     free(set);
 }
 
-static int gather(struct weight_set *set, struct uploading *uploading, struct error *err) {
-    const struct plan *plan = uploading->segment->plan;
-
+/* All are claimed before any is allocated, so that making room cannot take those that are there. */
+static int gather(struct weight_set *set, const struct plan *plan, struct error *err) {
     set->buffers = calloc(plan->weights.count + 1, sizeof(struct gpu_buffer *));
     set->members = calloc(plan->weights.count + 1, sizeof(struct shared_weight *));
     if (!set->buffers || !set->members)
         return error_no_memory(err);
 
-    for (size_t i = 0; i < plan->weights.count; i++) {
-        struct shared_weight *weight = use_weight(set->table, &plan->weights.items[i]);
+    ARRAY_FOREACH (identity, &plan->weights) {
+        struct shared_weight *weight = use_weight(set->table, identity);
         if (!weight)
             return error_no_memory(err);
         set->members[set->count++] = weight;
+    }
+    return 0;
+}
+
+static int allocate_weight(struct shared_weight *weight, const struct uploading *uploading,
+                           struct error *err) {
+    uint64_t bytes = weight->identity.bytes;
+
+    if (budget_reserve(uploading->engine, uploading->source->payer, bytes, err) < 0)
+        return -1;
+    weight->payer = uploading->source->payer;
+    return gpu_buffer_new(engine_gpu(uploading->engine), GPU_MEMORY_DEVICE, GPU_USE_WEIGHTS, bytes,
+                          &weight->buffer, err);
+}
+
+static int allocate(struct weight_set *set, struct uploading *uploading, struct error *err) {
+    for (size_t i = 0; i < set->count; i++) {
+        struct shared_weight *weight = set->members[i];
+        uint64_t bytes = weight->identity.bytes;
         if (!weight->buffer) {
-            uint64_t bytes = weight->identity.bytes;
-            if (gpu_buffer_new(uploading->gpu, GPU_MEMORY_DEVICE, GPU_USE_WEIGHTS, bytes,
-                               &weight->buffer, err) < 0)
+            if (allocate_weight(weight, uploading, err) < 0)
                 return error_wrap(err, "weights");
+            set->table->bytes += bytes;
             if (!ARRAY_PUSH(NULL, &uploading->missing, (struct missing_weight){i, bytes}))
                 return error_no_memory(err);
             uploading->bytes += bytes;
@@ -132,12 +158,13 @@ static int upload_share(void *context, size_t thread, struct error *err) {
     AUTO(gpu_upload) *upload = NULL;
     size_t next;
 
-    if (gpu_upload_new(uploading->gpu, &upload, err) < 0)
+    if (gpu_upload_new(engine_gpu(uploading->engine), &upload, err) < 0)
         return -1;
     while ((next = atomic_fetch_add(&uploading->next, 1)) < uploading->missing.count) {
         size_t index = uploading->missing.items[next].index;
         struct gpu_upload_target target = {upload, uploading->set->buffers[index]};
-        if (segment_write_weight(uploading->segment, index, gpu_upload_sink, &target, err) < 0) {
+        if (segment_write_weight(uploading->source->segment, index, gpu_upload_sink, &target, err) <
+            0) {
             atomic_store(&uploading->next, uploading->missing.count);
             return -1;
         }
@@ -162,17 +189,19 @@ static int upload_missing(struct uploading *uploading, struct error *err) {
     return parallel_for(threads, 0, upload_share, uploading, err);
 }
 
-int weight_set_new(struct weight_table *table, struct gpu *gpu, const struct weight_source *source,
-                   struct weight_set **ret, struct error *err) {
+int weight_set_new(struct weight_table *table, struct engine *engine,
+                   const struct weight_source *source, struct weight_set **ret, struct error *err) {
     struct weight_set *set = calloc(1, sizeof *set);
-    struct uploading uploading = {gpu, source->segment, set};
+    struct uploading uploading = {engine, source, set};
 
     if (!set)
         return error_no_memory(err);
     set->table = table;
 
     pthread_mutex_lock(&table->upload_lock);
-    int result = gather(set, &uploading, err) < 0 ? -1 : upload_missing(&uploading, err);
+    int result = gather(set, source->segment->plan, err) < 0 || allocate(set, &uploading, err) < 0
+                     ? -1
+                     : upload_missing(&uploading, err);
     if (!model_files_end_reading(source->files, source->ticket))
         result = error_set(err, ERROR_BUSY, "the model's file changed while it was being read");
     if (result < 0)

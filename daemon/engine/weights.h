@@ -12,6 +12,9 @@ int weight_table_new(struct weight_table **ret, struct error *err);
 /* Every set must be gone. */
 void weight_table_free(struct weight_table *table);
 
+/* Any thread. */
+uint64_t weight_table_bytes(const struct weight_table *table);
+
 /* A plan's weights, in its order. */
 struct weight_set {
     struct weight_table *table;
@@ -25,12 +28,13 @@ struct weight_source {
     const struct segment *segment;
     struct model_files *files;
     uint64_t ticket; /* taken before the segment was compiled */
+    struct user *payer;
 };
 
 /* Finds the weights of the segment's plan, and packs and uploads the missing ones on several
  * threads. Sets of one model are made in turn, so nothing is uploaded twice. Fails with ERROR_BUSY
  * if the files have changed since the ticket. */
-int weight_set_new(struct weight_table *table, struct gpu *gpu, const struct weight_source *source,
-                   struct weight_set **ret, struct error *err);
+int weight_set_new(struct weight_table *table, struct engine *engine,
+                   const struct weight_source *source, struct weight_set **ret, struct error *err);
 void weight_set_free(struct weight_set *set);
 DEFINE_AUTO(weight_set)

@@ -26,6 +26,12 @@ static struct gpu_config with_defaults(const struct gpu_config *given) {
     config.short_plan = OR_DEFAULT(config.short_plan, 256);
     config.cached_bytes = OR_DEFAULT(config.cached_bytes, 256 * MIB);
     config.staging_bytes = OR_DEFAULT(config.staging_bytes, 8 * MIB);
+    config.device_block_bytes = OR_DEFAULT(config.device_block_bytes, 64 * MIB);
+    config.parameter_block_bytes = OR_DEFAULT(config.parameter_block_bytes, 4 * MIB);
+    config.upload_block_bytes = OR_DEFAULT(config.upload_block_bytes, 16 * MIB);
+    config.readback_block_bytes = OR_DEFAULT(config.readback_block_bytes, 8 * MIB);
+    config.descriptor_sets = round_up(OR_DEFAULT(config.descriptor_sets, 64), SETS_PER_BATCH);
+    config.timers = OR_DEFAULT(config.timers, 64);
     config.pipeline_cache_bytes = OR_DEFAULT(config.pipeline_cache_bytes, 256 * MIB);
     return config;
 }

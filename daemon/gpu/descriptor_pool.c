@@ -8,15 +8,16 @@ struct descriptor_pool {
 };
 
 static int grow(struct gpu *gpu, struct error *err) {
-    static const VkDescriptorPoolSize sizes[] = {
-        {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, SETS_PER_POOL * SLOTS},
-        {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, SETS_PER_POOL},
-        {VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, SETS_PER_POOL},
-        {VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, SETS_PER_POOL},
+    uint32_t sets = gpu->config.descriptor_sets;
+    const VkDescriptorPoolSize sizes[] = {
+        {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, sets * SLOTS},
+        {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, sets},
+        {VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, sets},
+        {VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, sets},
     };
     VkDescriptorPoolCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
-        .maxSets = SETS_PER_POOL,
+        .maxSets = sets,
         .poolSizeCount = COUNT_OF(sizes),
         .pPoolSizes = sizes,
     };
@@ -128,7 +129,7 @@ static int fill_batch(struct descriptor_pile *pile, struct gpu *gpu, struct erro
         if (!pool)
             return -1;
         LL_PREPEND(pile->pools, pool);
-        pile->left_in_pool = SETS_PER_POOL;
+        pile->left_in_pool = gpu->config.descriptor_sets;
     }
 
     VkDescriptorSetAllocateInfo info = {

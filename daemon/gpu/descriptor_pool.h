@@ -5,8 +5,7 @@
 #include "shaders/include/abi.h"
 
 enum {
-    SETS_PER_BATCH = 16,
-    SETS_PER_POOL = 4 * SETS_PER_BATCH
+    SETS_PER_BATCH = 16
 };
 
 /* What a set of buffers binds. */

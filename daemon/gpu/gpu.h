@@ -30,8 +30,13 @@ struct gpu_config {
     uint32_t short_plan;   /* dispatches up to which a job is one command buffer; 256 */
     uint64_t memory_bytes; /* that the pools may take from one heap; all of it */
     uint64_t cached_bytes; /* of empty memory blocks kept for reuse; 256 MiB */
-    uint64_t staging_bytes;        /* that one upload or download holds; 8 MiB */
-    uint64_t pipeline_cache_bytes; /* of the file; 256 MiB */
+    uint64_t staging_bytes; /* that one upload or download holds; 8 MiB */
+    uint64_t device_block_bytes,
+        parameter_block_bytes; /* taken from the driver at once; 64, 4 MiB */
+    uint64_t upload_block_bytes, readback_block_bytes; /* 16, 8 MiB */
+    uint32_t descriptor_sets;                          /* of one descriptor pool; 64 */
+    uint32_t timers;                                   /* of one query pool; 64 */
+    uint64_t pipeline_cache_bytes;                     /* of the file; 256 MiB */
 
     /* Called, on the thread that waits for it, when a submission has not ended in `hang_seconds`
      * (30, or 600 on a software device). Nothing can take it off the GPU, so this should end the

@@ -28,6 +28,7 @@ struct block {
 
 struct pool {
     uint32_t type;
+    uint64_t block_bytes;
     struct span *free_spans;
     struct gpu_pool_stats stats;
 };
@@ -48,14 +49,13 @@ struct memory_pools {
 #define CACHED VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 
 static const struct kind {
-    uint64_t block_bytes;
     VkMemoryPropertyFlags required, wanted, avoided;
     enum gpu_pool counters;
 } kinds[GPU_MEMORIES] = {
-    [GPU_MEMORY_DEVICE] = {64 * MIB, 0, LOCAL, MAPPED, GPU_POOL_DEVICE_MEMORY},
-    [GPU_MEMORY_PARAMETERS] = {4 * MIB, 0, LOCAL, MAPPED, GPU_POOL_PARAMETER_MEMORY},
-    [GPU_MEMORY_UPLOAD] = {16 * MIB, MAPPED, 0, LOCAL, GPU_POOL_UPLOAD_MEMORY},
-    [GPU_MEMORY_READBACK] = {8 * MIB, MAPPED, CACHED, LOCAL, GPU_POOL_READBACK_MEMORY},
+    [GPU_MEMORY_DEVICE] = {0, LOCAL, MAPPED, GPU_POOL_DEVICE_MEMORY},
+    [GPU_MEMORY_PARAMETERS] = {0, LOCAL, MAPPED, GPU_POOL_PARAMETER_MEMORY},
+    [GPU_MEMORY_UPLOAD] = {MAPPED, 0, LOCAL, GPU_POOL_UPLOAD_MEMORY},
+    [GPU_MEMORY_READBACK] = {MAPPED, CACHED, LOCAL, GPU_POOL_READBACK_MEMORY},
 };
 
 int memory_type_for(const struct memory_pools *pools, enum gpu_memory kind,
@@ -99,6 +99,12 @@ static int probe_buffers(struct gpu *gpu, VkMemoryRequirements *ret, struct erro
 
 int memory_pools_new(struct gpu *gpu, struct memory_pools **ret, struct error *err) {
     AUTO(memory_pools) *pools = calloc(1, sizeof *pools);
+    const uint64_t block_bytes[GPU_MEMORIES] = {
+        [GPU_MEMORY_DEVICE] = gpu->config.device_block_bytes,
+        [GPU_MEMORY_PARAMETERS] = gpu->config.parameter_block_bytes,
+        [GPU_MEMORY_UPLOAD] = gpu->config.upload_block_bytes,
+        [GPU_MEMORY_READBACK] = gpu->config.readback_block_bytes,
+    };
     VkMemoryRequirements needs;
 
     if (!pools)
@@ -115,6 +121,7 @@ int memory_pools_new(struct gpu *gpu, struct memory_pools **ret, struct error *e
             return error_set(err, ERROR_NO_DEVICE, "the device has no memory for the pool '%s'",
                              gpu_pool_name(kinds[kind].counters));
         pools->pools[kind].type = (uint32_t)type;
+        pools->pools[kind].block_bytes = round_up(block_bytes[kind], pools->alignment);
     }
     *ret = TAKE(pools);
     return 0;
@@ -243,9 +250,10 @@ static struct span *take_from_pool(struct memory_pools *pools, struct pool *pool
 /* The driver is called without the lock, since it may take milliseconds. */
 static int take_from_driver(struct memory_pools *pools, enum gpu_memory kind, uint64_t bytes,
                             struct span **ret, struct error *err) {
-    bool whole = bytes > kinds[kind].block_bytes / 2;
+    bool whole = bytes > pools->pools[kind].block_bytes / 2;
     struct block *block = NULL;
-    VkResult result = block_create(pools, kind, whole ? bytes : kinds[kind].block_bytes, &block);
+    VkResult result =
+        block_create(pools, kind, whole ? bytes : pools->pools[kind].block_bytes, &block);
 
     if (result != VK_SUCCESS) {
         memory_pools_trim(pools);

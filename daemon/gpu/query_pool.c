@@ -2,7 +2,6 @@
 
 enum {
     POOLED_MARKS = 2,
-    TIMERS_PER_BATCH = 64,
     MARKS_PER_READ = 64,
 };
 
@@ -31,9 +30,9 @@ static int create_timer(const struct timer *like, uint32_t pool_marks, struct ti
 static int grow(struct gpu *gpu, struct error *err) {
     struct timer like = {.gpu = gpu, .count = POOLED_MARKS};
 
-    for (int i = 0; i < TIMERS_PER_BATCH; i++) {
+    for (uint32_t i = 0; i < gpu->config.timers; i++) {
         struct timer *timer;
-        if (create_timer(&like, TIMERS_PER_BATCH * POOLED_MARKS, &timer, err) < 0)
+        if (create_timer(&like, gpu->config.timers * POOLED_MARKS, &timer, err) < 0)
             return -1;
         like.pool = timer->pool;
         like.first += POOLED_MARKS;

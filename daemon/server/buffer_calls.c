@@ -25,7 +25,7 @@ static int work_allocate(struct call *call, struct error *err) {
 static int begin_register(struct call *call, struct error *err) {
     /* On that lane, the memory that the client has just released is free. */
     static const struct call_kind allocate_call = {NULL, work_allocate, answer_with_handle,
-                                                   LANE_MEMORY};
+                                                   .lane = LANE_MEMORY};
     const Vkip__RegisterBuffer *request = call->request->register_buffer;
     bool on_device = request->kind == BUFFER_DEVICE;
 

@@ -1,4 +1,5 @@
 /* The calls on the tuning cache. */
+#include "engine/catalog.h"
 #include "engine/tuning_cache.h"
 #include "server/call.h"
 
@@ -66,6 +67,11 @@ static int work_export(struct call *call, struct error *err) {
 
 const struct call_kind cache_export_call = {.work = work_export};
 
+/* All plans were dropped, those of pinned models too. */
+static void restore_pins(struct call *call) {
+    catalog_restore(call->engine);
+}
+
 static int work_import(struct call *call, struct error *err) {
     size_t count;
 
@@ -75,7 +81,10 @@ static int work_import(struct call *call, struct error *err) {
     return answer_count(call, count, err);
 }
 
-const struct call_kind cache_import_call = {.work = work_import, .takes_fds = true};
+const struct call_kind cache_import_call = {.work = work_import,
+                                            .settle = restore_pins,
+                                            .takes_fds = true,
+                                            .privilege = "import a tuning cache"};
 
 static int work_clear(struct call *call, struct error *err) {
     size_t count;
@@ -85,4 +94,5 @@ static int work_clear(struct call *call, struct error *err) {
     return answer_count(call, count, err);
 }
 
-const struct call_kind cache_clear_call = {.work = work_clear};
+const struct call_kind cache_clear_call = {
+    .work = work_clear, .settle = restore_pins, .privilege = "clear the tuning cache"};

@@ -1,6 +1,13 @@
 #include "server/call.h"
 
+#include <sodium.h>
+#include <utlist.h>
+
+#include "server/access.h"
+
 #define REPLY_MEMORY_MAX (4 * (uint64_t)FRAME_REPLY_MAX)
+/* At work at once. The rest wait, so that one user cannot take all the workers. */
+#define LIMIT_USER_CALLS 16
 
 int call_new(struct connection *connection, const struct call_kind *kind, size_t request_bytes,
              struct call **ret, struct error *err) {
@@ -11,6 +18,7 @@ int call_new(struct connection *connection, const struct call_kind *kind, size_t
     call->kind = kind;
     call->connection = connection;
     call->engine = connection->service->engine;
+    call->viewer = access_viewer(connection);
     call->request_bytes = request_bytes;
     call->reply_fd = -1;
     vkip__reply__init(&call->reply);
@@ -34,6 +42,7 @@ void call_free(struct call *call) {
     buffer_free(call->buffer);
     load_free(call->load);
     model_handle_free(call->model);
+    model_handle_free(call->source);
     close_fds(call);
     close_cleanup(&call->reply_fd);
     arena_free(call->memory);
@@ -50,10 +59,40 @@ static void work(struct task *task) {
     close_fds(call);
 }
 
+static void offload_in_turn(struct call *call) {
+    struct user *user = call->connection->client.user;
+
+    if (user_is_limited(user) && user->calls >= LIMIT_USER_CALLS) {
+        DL_APPEND(user->waiting_calls, call);
+        return;
+    }
+    user->calls++;
+    engine_offload(call->engine, call->kind->lane, &call->task);
+}
+
+static void end_turn(struct user *user) {
+    struct call *next = user->waiting_calls;
+
+    if (!next) {
+        user->calls--;
+        return;
+    }
+    DL_DELETE(user->waiting_calls, next);
+    engine_offload(next->engine, next->kind->lane, &next->task);
+}
+
 static void finish(struct task *task) {
     AUTO(call) *call = CONTAINER_OF(task, struct call, task);
     struct connection *connection = call->connection;
 
+    end_turn(connection->client.user);
+    call->works_again = false;
+    if (call->error.code == ERROR_NONE && call->kind->settle)
+        call->kind->settle(call);
+    if (call->works_again) {
+        offload_in_turn(TAKE(call));
+        return;
+    }
     connection->calls--;
     connection_end_request(connection, call->request_bytes);
     if (!connection_is_open(connection))
@@ -66,7 +105,10 @@ static void finish(struct task *task) {
 }
 
 int call_start(struct call *call, struct error *err) {
-    if (call->kind->begin && call->kind->begin(call, err) < 0) {
+    const struct call_kind *kind = call->kind;
+
+    if ((kind->privilege && access_require(&call->viewer, kind->privilege, err) < 0) ||
+        (kind->begin && kind->begin(call, err) < 0)) {
         call_free(call);
         return -1;
     }
@@ -74,7 +116,7 @@ int call_start(struct call *call, struct error *err) {
     call->connection->calls++;
     connection_begin_request(call->connection, call->request_bytes);
     call->task = (struct task){work, finish};
-    engine_offload(call->engine, call->kind->lane, &call->task);
+    offload_in_turn(call);
     return 0;
 }
 
@@ -84,6 +126,23 @@ int call_expect_fds(const struct call *call, size_t count, struct error *err) {
                          "expected %zu descriptors with this request, found %zu", count,
                          call->fd_count);
     return 0;
+}
+
+int call_take_model(struct call *call, uint64_t handle, struct error *err) {
+    struct model_handle *model =
+        handles_find(&call->connection->handles, handle, HANDLE_MODEL, err);
+
+    if (!model)
+        return -1;
+    call->model = model_handle_ref(model);
+    return 0;
+}
+
+char *call_digest_text(struct call *call, const uint8_t *digest) {
+    size_t size = 2 * DIGEST_BYTES + 1;
+    char *text = arena_alloc(call->memory, size, 1);
+
+    return text ? sodium_bin2hex(text, size, digest, DIGEST_BYTES) : NULL;
 }
 
 void *call_message(struct call *call, const ProtobufCMessageDescriptor *descriptor) {

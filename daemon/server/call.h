@@ -14,15 +14,21 @@ struct call_kind {
     int (*begin)(struct call *call, struct error *err);
     int (*work)(struct call *call, struct error *err); /* must leave the connection alone */
     int (*end)(struct call *call, struct error *err);  /* skipped if the connection is closed */
+    void (*settle)(struct call *call); /* before `end`, even if the connection is closed */
     enum lane lane;
     bool takes_fds;
+    const char *privilege; /* it is for administrators, and does this: "clear the cache" */
 };
 
 struct call {
     const struct call_kind *kind;
     struct connection *connection;
     struct engine *engine;
+    struct viewer viewer;
     struct task task;
+    struct call *prev, *next; /* among those that wait for their user's turn */
+    void *state;              /* the kind's own, in the call's memory */
+    bool works_again;         /* set by `settle`, to go back to `work` */
 
     Vkip__Request *request;
     size_t request_bytes;
@@ -36,7 +42,7 @@ struct call {
     struct error error;
 
     /* Whichever of these the steps leave set are freed after the reply, which may point to them. */
-    struct model_handle *model;
+    struct model_handle *model, *source;
     struct load *load;
     struct buffer *buffer;
     struct job *job;
@@ -52,18 +58,22 @@ DEFINE_AUTO(call)
 int call_start(struct call *call, struct error *err);
 
 int call_expect_fds(const struct call *call, size_t count, struct error *err);
+/* Event loop. Sets the call's model to the one with this handle. */
+int call_take_model(struct call *call, uint64_t handle, struct error *err);
 
 /* In the call's memory, or NULL: a message; a list of `count` pointers to messages; and the message
  * that becomes the body of the reply. */
 void *call_message(struct call *call, const ProtobufCMessageDescriptor *descriptor);
 void *call_messages(struct call *call, const ProtobufCMessageDescriptor *descriptor, size_t count);
 void *call_answer(struct call *call, Vkip__Reply__BodyCase body);
+/* The same, for a digest in hexadecimal. */
+char *call_digest_text(struct call *call, const uint8_t *digest);
 
 /* Sets an optional field of a message. */
 #define SET_FIELD(message, field, value) ((message)->has_##field = true, (message)->field = (value))
 
 /* model_calls.c */
-extern const struct call_kind load_call, check_call;
+extern const struct call_kind load_call, open_call, cut_call, check_call;
 /* buffer_calls.c */
 extern const struct call_kind register_buffer_call, export_buffer_call, import_buffer_call,
     import_surface_call;
@@ -71,6 +81,12 @@ extern const struct call_kind register_buffer_call, export_buffer_call, import_b
 extern const struct call_kind prepare_call, plan_call, tune_call, profile_call;
 /* daemon_calls.c */
 extern const struct call_kind status_call, devices_call, gc_call;
+/* store_calls.c */
+extern const struct call_kind store_add_call, store_remove_call, store_list_call;
+/* residency_calls.c */
+extern const struct call_kind models_call, unload_call;
+/* metrics.c */
+extern const struct call_kind metrics_call;
 /* cache_calls.c */
 extern const struct call_kind cache_list_call, cache_export_call, cache_import_call,
     cache_clear_call;

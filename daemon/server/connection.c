@@ -44,6 +44,7 @@ void connection_close(struct connection *connection) {
 static void connection_free(struct connection *connection) {
     DL_DELETE(connection->service->connections, connection);
     frame_reader_reset(&connection->reader);
+    user_refund(connection->client.user, RESOURCE_DESCRIPTORS, connection->charged_fds);
     free(connection);
 }
 
@@ -108,7 +109,7 @@ bool connection_is_congested(const struct connection *connection) {
 static bool has_room(const struct connection *connection) {
     return connection_is_open(connection) && !connection->service->draining &&
            !connection->service->paused &&
-           connection->requests < connection->service->limits.requests &&
+           connection->requests < connection->service->limits->requests &&
            connection->calls < CALLS_MAX && connection->request_bytes < REQUEST_BYTES_MAX &&
            !connection_is_congested(connection);
 }
@@ -129,6 +130,20 @@ static void break_off(struct connection *connection, const struct error *err) {
     connection_close(connection);
 }
 
+/* Descriptors that came with half a frame stay open for as long as the client likes. */
+static int charge_waiting_fds(struct connection *connection, struct error *err) {
+    size_t count = connection->reader.fd_count;
+
+    if (count == connection->charged_fds)
+        return 0;
+    user_refund(connection->client.user, RESOURCE_DESCRIPTORS, connection->charged_fds);
+    connection->charged_fds = 0;
+    if (user_charge(connection->client.user, RESOURCE_DESCRIPTORS, count, err) < 0)
+        return -1;
+    connection->charged_fds = count;
+    return 0;
+}
+
 static int handle_frames(struct connection *connection, struct error *err) {
     struct frame_reader *reader = &connection->reader;
     const uint8_t *message;
@@ -147,7 +162,7 @@ static int handle_frames(struct connection *connection, struct error *err) {
     }
     if (reader->fd_count > 0 && !frame_reader_has_bytes(reader))
         return error_set(err, ERROR_PROTOCOL, "descriptors came that no request counts");
-    return 0;
+    return charge_waiting_fds(connection, err);
 }
 
 static int receive(struct connection *connection, struct error *err) {
@@ -224,9 +239,9 @@ bool service_connections(struct service *service) {
 }
 
 static int admit(struct service *service, int fd, struct error *err) {
-    if (service->open_count >= service->limits.connections)
+    if (service->open_count >= service->limits->connections)
         return error_set(err, ERROR_BUSY, "the daemon is at its limit of %" PRIu32 " connections",
-                         service->limits.connections);
+                         service->limits->connections);
 
     AUTO_FREE struct connection *connection = calloc(1, sizeof *connection);
     socklen_t size = sizeof connection->peer;
@@ -248,7 +263,7 @@ static int admit(struct service *service, int fd, struct error *err) {
     connection->service = service;
     connection->fd = fd;
     connection->poll.data = connection;
-    connection->handles.limit = service->limits.handles;
+    connection->handles.limit = service->limits->handles;
     DL_APPEND(service->connections, connection);
     service->open_count++;
     service->accepted_count++;

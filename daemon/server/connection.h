@@ -16,10 +16,11 @@
 struct service {
     uv_loop_t loop;
     struct engine *engine;
-    struct server_limits limits;
+    const struct server_limits *limits;
     bool draining; /* no more requests are read */
     bool paused;   /* none are for now */
     uint64_t started_ns, last_handle;
+    uint64_t store_changes;
 
     struct connection *connections; /* closed ones too, until their requests have ended */
     struct connection *due;         /* those that service_connections() must see to */
@@ -39,6 +40,7 @@ struct connection {
     bool poll_closed;
     struct frame_reader reader;
     struct frame_writer writer;
+    size_t charged_fds; /* that wait in the reader */
 
     uint32_t requests, calls; /* unanswered, and those of them that are not jobs */
     size_t request_bytes;

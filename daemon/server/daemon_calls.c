@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "engine/recovery.h"
+#include "engine/residency.h"
 #include "server/call.h"
 #include "server/requests.h"
 
@@ -134,8 +135,8 @@ static int work_gc(struct call *call, struct error *err) {
     if (level > GC_LEVEL_MAX)
         return error_set(err, ERROR_INVALID_ARGUMENT,
                          "expected a level from 0 to %d, found %" PRIu32, GC_LEVEL_MAX, level);
-    SET_FIELD(result, freed_bytes, engine_collect(call->engine, level));
+    SET_FIELD(result, freed_bytes, residency_collect(call->engine, level));
     return 0;
 }
 
-const struct call_kind gc_call = {.work = work_gc, .lane = LANE_MEMORY};
+const struct call_kind gc_call = {.work = work_gc, .lane = LANE_MEMORY, .privilege = "run gc"};

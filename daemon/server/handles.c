@@ -116,6 +116,13 @@ int handles_renumber(struct handles *handles, uint64_t number, uint64_t former, 
     return handles_add(handles, former, kind, object, err);
 }
 
+void handles_replace_all(struct handles *handles, enum handle_kind kind,
+                         void *(*replace)(void *object, void *context), void *context) {
+    for (struct handle *handle = handles->table; handle; handle = handle->hh.next)
+        if (handle->kind == kind)
+            handle->object = replace(handle->object, context);
+}
+
 int handles_release(struct handles *handles, uint64_t number, struct error *err) {
     struct handle *handle = look_up(handles, number);
 

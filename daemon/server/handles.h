@@ -28,6 +28,9 @@ void *handles_take(struct handles *handles, uint64_t number, enum handle_kind ki
 
 /* Gives a model or a buffer the number that it had on an earlier connection. */
 int handles_renumber(struct handles *handles, uint64_t number, uint64_t former, struct error *err);
+/* Puts in the place of each object of the kind what `replace`, which takes it, returns. */
+void handles_replace_all(struct handles *handles, enum handle_kind kind,
+                         void *(*replace)(void *object, void *context), void *context);
 
 int handles_release(struct handles *handles, uint64_t number, struct error *err);
 void handles_release_all(struct handles *handles);

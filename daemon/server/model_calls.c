@@ -1,6 +1,6 @@
 /* The calls that make handles, and check. */
-#include <sodium.h>
-
+#include "engine/catalog.h"
+#include "engine/cut.h"
 #include "engine/foresight.h"
 #include "server/call.h"
 
@@ -38,7 +38,6 @@ static int describe_model(struct call *call, Vkip__Signature **ret, struct error
     const struct model *model = loaded->model;
     const struct graph *graph = model->graph;
     Vkip__Signature *signature = call_message(call, &vkip__signature__descriptor);
-    size_t digest_size = 2 * DIGEST_BYTES + 1;
 
     if (!signature)
         return error_no_memory(err);
@@ -48,7 +47,7 @@ static int describe_model(struct call *call, Vkip__Signature **ret, struct error
     signature->outputs = describe_ports(call, graph->outputs, graph->output_count);
     signature->n_metadata = model->metadata.count;
     signature->metadata = call_messages(call, &vkip__property__descriptor, model->metadata.count);
-    signature->digest = arena_alloc(call->memory, digest_size, 1);
+    signature->digest = call_digest_text(call, loaded->digest.bytes);
     if (!signature->inputs || !signature->outputs || !signature->metadata || !signature->digest)
         return error_no_memory(err);
 
@@ -62,9 +61,26 @@ static int describe_model(struct call *call, Vkip__Signature **ret, struct error
     signature->producer = (char *)model->producer;
     SET_FIELD(signature, opset, (uint32_t)model->opset);
     SET_FIELD(signature, node_count, graph->node_count);
-    sodium_bin2hex(signature->digest, digest_size, loaded->digest.bytes, DIGEST_BYTES);
+    if (call->model->version > 0)
+        SET_FIELD(signature, version, call->model->version);
     *ret = signature;
     return 0;
+}
+
+static int read_precision(Vkip__Precision precision, enum precision *ret, struct error *err) {
+    if ((uint32_t)precision > VKIP__PRECISION__FP16)
+        return error_set(err, ERROR_UNSUPPORTED, "there is no precision %d", precision);
+    *ret = (enum precision)precision;
+    return 0;
+}
+
+static int read_options(const struct call *call, const char *label, struct handle_options *ret,
+                        struct error *err) {
+    const Vkip__Load *load = call->request->load;
+
+    *ret = (struct handle_options){call->connection->client.user, .pins = load->pinned};
+    handle_options_label(ret, label);
+    return read_precision(load->precision, &ret->precision, err);
 }
 
 static int begin_load(struct call *call, struct error *err) {
@@ -75,12 +91,12 @@ static int begin_load(struct call *call, struct error *err) {
         call->load = handles_take(&connection->handles, load->model, HANDLE_LOAD, err);
         return call->load ? call_expect_fds(call, load->n_locations, err) : -1;
     }
-    if ((uint32_t)load->precision > VKIP__PRECISION__FP16)
-        return error_set(err, ERROR_UNSUPPORTED, "there is no precision %d", load->precision);
-    if (call_expect_fds(call, 1, err) < 0)
+
+    struct handle_options options;
+    if (read_options(call, load->label ? load->label : "model", &options, err) < 0 ||
+        call_expect_fds(call, 1, err) < 0)
         return -1;
-    return load_new(call->engine, &connection->client, (enum precision)load->precision,
-                    load->label ? load->label : "model", &call->load, err);
+    return load_new(call->engine, &connection->client, &options, &call->load, err);
 }
 
 static int pass_files(struct call *call, struct error *err) {
@@ -128,14 +144,98 @@ static int end_load(struct call *call, struct error *err) {
 
 const struct call_kind load_call = {begin_load, work_load, end_load, .takes_fds = true};
 
-static int begin_check(struct call *call, struct error *err) {
-    struct model_handle *model =
-        handles_find(&call->connection->handles, call->request->check->model, HANDLE_MODEL, err);
+struct opening {
+    struct handle_options options;
+    uint64_t store_changes;
+};
 
-    if (!model)
+static int begin_open(struct call *call, struct error *err) {
+    const Vkip__Load *load = call->request->load;
+    struct opening *opening = ARENA_NEW(call->memory, struct opening, 1);
+
+    if (!opening)
+        return error_no_memory(err);
+    if (load->has_model)
+        return error_set(err, ERROR_INVALID_ARGUMENT, "a load has both a name and a handle");
+    opening->store_changes = call->connection->service->store_changes;
+    call->state = opening;
+    if (catalog_check_name(load->name, err) < 0)
         return -1;
-    call->model = model_handle_ref(model);
+    return read_options(call, load->name, &opening->options, err);
+}
+
+static int work_open(struct call *call, struct error *err) {
+    Vkip__LoadResult *result = call_answer(call, VKIP__REPLY__BODY_LOAD);
+    const struct opening *opening = call->state;
+
+    if (!result)
+        return error_no_memory(err);
+    if (catalog_open(call->engine, &opening->options, call->request->load->warm, &call->model,
+                     err) < 0)
+        return -1;
+    return describe_model(call, &result->signature, err);
+}
+
+/* A change to the store moves only the handles that connections have, and this one may be older. */
+static void settle_open(struct call *call) {
+    struct opening *opening = call->state;
+    uint64_t changes = call->connection->service->store_changes;
+
+    call->works_again = changes != opening->store_changes;
+    opening->store_changes = changes;
+    if (call->works_again)
+        model_handle_free(TAKE(call->model));
+}
+
+static int end_with_model(struct call *call, struct error *err) {
+    struct connection *connection = call->connection;
+    uint64_t number = ++connection->service->last_handle;
+
+    call->reply.load->model = number;
+    return handles_add(&connection->handles, number, HANDLE_MODEL, TAKE(call->model), err);
+}
+
+const struct call_kind open_call = {begin_open, work_open, end_with_model, settle_open};
+
+static int begin_cut(struct call *call, struct error *err) {
+    if (call_take_model(call, call->request->cut->model, err) < 0)
+        return -1;
+    call->source = TAKE(call->model);
     return 0;
+}
+
+static void name_producers(const struct graph *graph, Vkip__Port **outputs) {
+    size_t next = 0;
+
+    for (const struct node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        for (size_t i = 0; i < node->output_count && next < graph->output_count; i++) {
+            if (node->outputs[i] != graph->outputs[next])
+                continue;
+            outputs[next]->node = (char *)node->name;
+            outputs[next++]->op_type = (char *)node->op_type;
+        }
+    }
+}
+
+static int work_cut(struct call *call, struct error *err) {
+    Vkip__LoadResult *result = call_answer(call, VKIP__REPLY__BODY_LOAD);
+    const Vkip__Cut *cut = call->request->cut;
+    enum precision precision;
+
+    if (!result)
+        return error_no_memory(err);
+    if (read_precision(cut->precision, &precision, err) < 0 ||
+        cut_model(call->source, cut->nodes, precision, &call->model, err) < 0 ||
+        describe_model(call, &result->signature, err) < 0)
+        return -1;
+    name_producers(call->model->loaded->model->graph, result->signature->outputs);
+    return 0;
+}
+
+const struct call_kind cut_call = {begin_cut, work_cut, end_with_model};
+
+static int begin_check(struct call *call, struct error *err) {
+    return call_take_model(call, call->request->check->model, err);
 }
 
 struct findings {

@@ -1,6 +1,7 @@
 /* The calls about the plan for a model and some shapes. */
 #include "base/clock.h"
 #include "engine/inspect.h"
+#include "engine/pictures.h"
 #include "engine/tuning.h"
 #include "server/call.h"
 #include "server/run.h"
@@ -14,6 +15,14 @@ static double microseconds(uint64_t ns) {
     return (double)ns / NS_PER_US;
 }
 
+static int find_plan(struct call *call, bool warm, struct error *err) {
+    struct plan_request request = job_plan_request(call->job);
+
+    if (inspect_plan(call->engine, &request, warm, &call->plan, err) < 0)
+        return -1;
+    return warm ? pictures_compile(call->job, err) : 0;
+}
+
 static int begin_prepare(struct call *call, struct error *err) {
     return run_job_for_shapes(call->connection, call->request->prepare, &call->job, err);
 }
@@ -24,7 +33,7 @@ static int work_prepare(struct call *call, struct error *err) {
 
     if (!result)
         return error_no_memory(err);
-    if (inspect_plan(call->job, true, &call->plan, err) < 0)
+    if (find_plan(call, true, err) < 0)
         return -1;
     SET_FIELD(result, data_dependent, call->plan->end != SEGMENT_FINISHED);
     if (result->data_dependent)
@@ -60,7 +69,7 @@ static void describe_dispatch(const struct dispatch *dispatch, Vkip__Dispatch *m
 static int describe_plan(struct call *call, Vkip__PlanResult *result, struct error *err) {
     if (!result)
         return error_no_memory(err);
-    if (inspect_plan(call->job, false, &call->plan, err) < 0)
+    if (find_plan(call, false, err) < 0)
         return -1;
 
     const struct plan *plan = call->plan->plan;

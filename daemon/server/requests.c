@@ -33,6 +33,13 @@ static const struct call_kind *const call_kinds[] = {
     [VKIP__REQUEST__BODY_CACHE_IMPORT] = &cache_import_call,
     [VKIP__REQUEST__BODY_CACHE_CLEAR] = &cache_clear_call,
     [VKIP__REQUEST__BODY_GC] = &gc_call,
+    [VKIP__REQUEST__BODY_STORE_ADD] = &store_add_call,
+    [VKIP__REQUEST__BODY_STORE_REMOVE] = &store_remove_call,
+    [VKIP__REQUEST__BODY_STORE_LIST] = &store_list_call,
+    [VKIP__REQUEST__BODY_MODELS] = &models_call,
+    [VKIP__REQUEST__BODY_UNLOAD] = &unload_call,
+    [VKIP__REQUEST__BODY_METRICS] = &metrics_call,
+    [VKIP__REQUEST__BODY_CUT] = &cut_call,
 };
 
 static int unpack(struct bounded_allocator *memory, const uint8_t *message, size_t bytes,
@@ -136,6 +143,8 @@ static int route(struct connection *connection, struct arrival *arrival, struct 
     size_t body = request->body_case;
     const struct call_kind *kind = body < COUNT_OF(call_kinds) ? call_kinds[body] : NULL;
 
+    if (kind == &load_call && request->load->name)
+        kind = &open_call;
     if (arrival->fd_count > 0 && !(kind && kind->takes_fds))
         return error_set(err, ERROR_INVALID_ARGUMENT, "this request takes no descriptor");
     if (kind)

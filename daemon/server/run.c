@@ -175,16 +175,28 @@ static void on_done(struct job *job) {
 
     if (job->error.code != ERROR_NONE || reply_with_results(connection, job, &job->error) < 0)
         connection_reply_error(connection, job->id, &job->error);
+    model_handle_count_job(job->handle, &(struct job_outcome){job->error.code, job->queue_ns,
+                                                              job->gpu_ns, job->batch_size});
     connection_end_request(connection, job->request_bytes);
     job_free(job);
+}
+
+static void count_refusal(struct connection *connection, uint64_t model, enum error_code code) {
+    struct error unknown;
+    struct model_handle *handle = handles_find(&connection->handles, model, HANDLE_MODEL, &unknown);
+
+    if (handle)
+        model_handle_count_job(handle, &(struct job_outcome){code});
 }
 
 int run_start(struct connection *connection, const Vkip__Request *request, size_t bytes,
               struct error *err) {
     AUTO(job) *job = NULL;
 
-    if (make_job(connection, request->run, false, &job, err) < 0 || job_admit(job, err) < 0)
+    if (make_job(connection, request->run, false, &job, err) < 0 || job_admit(job, err) < 0) {
+        count_refusal(connection, request->run->model, err->code);
         return -1;
+    }
     job->answer = on_done;
     job->id = request->id;
     job->request_bytes = bytes;

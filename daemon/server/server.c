@@ -26,7 +26,7 @@ struct server {
     const struct server_options *options;
     enum phase phase;
 
-    uv_poll_t listener, stop, mailbox;
+    uv_poll_t listener, stop, reload, mailbox;
     uv_timer_t alarm;
     /* By clock_ns(), or ENGINE_NO_DEADLINE. */
     uint64_t alarm_ns, accept_again_ns, heartbeat_ns, retire_ns, give_up_ns;
@@ -66,11 +66,17 @@ static void drain(struct server *server) {
     leave_service(server, PHASE_DRAINING);
     uv_poll_stop(&server->stop);
     server->service.draining = true;
-    server->give_up_ns = clock_ns() + server->options->limits.stop_seconds * NS_PER_S;
+    server->give_up_ns = clock_ns() + server->options->limits->stop_seconds * NS_PER_S;
 }
 
 static void on_stop(uv_poll_t *poll, int status, int events) {
     drain(poll->data);
+}
+
+static void on_reload(uv_poll_t *poll, int status, int events) {
+    const struct server *server = poll->data;
+
+    server->options->reload(server->options->context);
 }
 
 static void on_mailbox(uv_poll_t *poll, int status, int events) {
@@ -195,6 +201,8 @@ static int start_and_serve(struct server *server, struct error *err) {
     server->alarm.data = server;
     if (watch(server, &server->listener, options->listen_fd, on_listener, err) < 0 ||
         watch(server, &server->stop, options->stop_fd, on_stop, err) < 0 ||
+        (options->reload &&
+         watch(server, &server->reload, options->reload_fd, on_reload, err) < 0) ||
         watch(server, &server->mailbox, engine_fd(engine), on_mailbox, err) < 0)
         return -1;
 

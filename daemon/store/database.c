@@ -10,12 +10,9 @@
 
 enum {
     BUSY_TIMEOUT_MS = 2000,
-    SUFFIX_MAX = 32
+    SUFFIX_MAX = 32,
+    ASIDE_MAX = 100,
 };
-
-static void sqlite3_cleanup(sqlite3 **db) {
-    sqlite3_close(*db);
-}
 
 /* ERROR_BAD_DATA means that the contents are at fault, rather than the disk. */
 int database_error(sqlite3 *db, struct error *err) {
@@ -105,8 +102,8 @@ static int inspect(sqlite3 *db, const struct schema *schema, bool *ret_empty, st
     if (application != schema->application_id)
         return error_set(err, ERROR_BAD_DATA, "it belongs to another program");
     if (version != schema->version)
-        return error_set(err, ERROR_BAD_DATA, "it has version %d, and this daemon reads %d",
-                         version, schema->version);
+        return error_set(err, schema->durable ? ERROR_UNSUPPORTED : ERROR_BAD_DATA,
+                         "it has version %d, and this daemon reads %d", version, schema->version);
     if (!column_is(identity, 2, schema->definition))
         return error_set(err, ERROR_BAD_DATA, "its schema was changed");
     if (first_row(db, "PRAGMA integrity_check(1)", &integrity, err) < 0)
@@ -138,44 +135,57 @@ static int create(sqlite3 *db, const struct schema *schema, struct error *err) {
 
 static int open_file(const char *path, const struct schema *schema, sqlite3 **ret,
                      struct error *err) {
+    /* With a rollback journal, a file can be read on a disk that is full or read-only. */
+    const char *mode = schema->durable ? "PRAGMA synchronous = EXTRA"
+                                       : "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL";
     AUTO(sqlite3) *db = NULL;
     bool empty;
 
     if (connect_to(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, &db, err) < 0 ||
         inspect(db, schema, &empty, err) < 0)
         return -1;
-    if (sqlite3_db_readonly(db, "main"))
+    if (!schema->durable && sqlite3_db_readonly(db, "main"))
         return error_set(err, ERROR_IO, "it is read-only");
-    if (database_run(db, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL", err) < 0 ||
-        (empty && create(db, schema, err) < 0))
+    if (database_run(db, mode, err) < 0 || (empty && create(db, schema, err) < 0))
         return -1;
     *ret = TAKE(db);
     return 0;
 }
 
-static int set_aside(const char *path, struct error *err) {
-    static const char *const companions[] = {"-wal", "-shm"};
+/* What is durable never takes the place of an earlier file. */
+static void name_aside(const char *path, const struct schema *schema, char aside[PATH_MAX]) {
+    snprintf(aside, PATH_MAX, "%s" ASIDE_SUFFIX, path);
+    for (int i = 2; schema->durable && i < ASIDE_MAX && access(aside, F_OK) == 0; i++)
+        snprintf(aside, PATH_MAX, "%s" ASIDE_SUFFIX "-%d", path, i);
+}
+
+static int set_aside(const char *path, const char *aside, struct error *err) {
+    static const char *const companions[] = {"-wal", "-shm", "-journal"};
     char from[PATH_MAX + SUFFIX_MAX];
     char to[PATH_MAX + SUFFIX_MAX];
 
     for (size_t i = 0; i < COUNT_OF(companions); i++) {
         snprintf(from, sizeof from, "%s%s", path, companions[i]);
-        snprintf(to, sizeof to, "%s" ASIDE_SUFFIX "%s", path, companions[i]);
+        snprintf(to, sizeof to, "%s%s", aside, companions[i]);
         if (rename(from, to) < 0)
             unlink(to);
     }
-    snprintf(to, sizeof to, "%s" ASIDE_SUFFIX, path);
-    return rename(path, to) == 0 ? 0 : error_set(err, ERROR_IO, "cannot rename it: %m");
+    if (rename(path, aside) < 0)
+        return error_set(err, ERROR_IO, "it is damaged, and cannot be set aside: %m");
+    return 0;
 }
 
-static int open_or_replace_file(const char *path, const struct schema *schema, sqlite3 **ret,
-                                struct error *err) {
+int database_open(const char *path, const struct schema *schema, sqlite3 **ret, struct error *err) {
+    char aside[PATH_MAX];
+
     if (open_file(path, schema, ret, err) == 0)
         return 0;
     if (err->code != ERROR_BAD_DATA)
         return -1;
-    log_warning("setting %s aside as %s" ASIDE_SUFFIX ": %s", path, schema->file_name, err->text);
-    if (set_aside(path, err) < 0)
+    name_aside(path, schema, aside);
+    log_write(schema->durable ? LOG_ERR : LOG_WARNING, NULL, "setting %s aside as %s: %s", path,
+              basename(aside), err->text);
+    if (set_aside(path, aside, err) < 0)
         return -1;
     return open_file(path, schema, ret, err);
 }
@@ -212,7 +222,7 @@ int database_open_cache(const char *directory, const struct schema *schema, sqli
                                   (int)sizeof path;
 
     if (named) {
-        if (open_or_replace_file(path, schema, ret, err) == 0)
+        if (database_open(path, schema, ret, err) == 0)
             return 0;
         log_warning("cannot write %s, so new results will be lost at exit: %s", path, err->text);
     }

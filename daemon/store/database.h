@@ -13,12 +13,20 @@ DEFINE_AUTO(sqlite3_stmt)
 struct schema {
     const char *file_name;
     int application_id, version;
-    const char *definition; /* one statement, spelt as SQLite keeps it */
+    bool durable;           /* its data cannot be made again, and each commit reaches the disk */
+    const char *definition; /* statements spelt as SQLite keeps them, joined by semicolons */
 };
 
-/* For data that can be made again. A file that is damaged or has another schema is renamed, and a
- * new one begun. Where the file cannot be written the database is in memory, and starts with what
- * can be read. `directory` may be NULL. */
+static inline void sqlite3_cleanup(sqlite3 **db) {
+    sqlite3_close(*db);
+}
+
+/* Creates the file if need be. One that is damaged is renamed, and a new one begun. So is one of
+ * another version, unless the schema is durable: then it is refused. */
+int database_open(const char *path, const struct schema *schema, sqlite3 **ret, struct error *err);
+
+/* The same, for data that can be made again. Where the file cannot be written the database is in
+ * memory, and starts with what can be read. `directory` may be NULL. */
 int database_open_cache(const char *directory, const struct schema *schema, sqlite3 **ret,
                         struct error *err);
 bool database_is_on_disk(sqlite3 *db);

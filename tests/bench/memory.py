@@ -63,8 +63,7 @@ def median_us(work: Callable[[], object]) -> float:
 
 
 def bytes_to_host(client: Any) -> int:
-    counters = client.status()["counters"]
-    return int(next(each["value"] for each in counters if each["name"] == "to_host_bytes"))
+    return int(client.status()["memory"]["to_host_bytes"])
 
 
 def run_chain(first: Any, second: Any) -> None:

@@ -56,6 +56,25 @@ def dense(folder: Path) -> Path:
     )
 
 
+def weights(seed: int, columns: int = 16) -> NDArray[np.float32]:
+    return np.random.default_rng(seed).standard_normal((32, columns), np.float32)
+
+
+def linear(folder: Path, seed: int, columns: int = 16) -> Path:
+    """y = x weights(seed, columns)."""
+    return save(
+        folder / f"linear{seed}.onnx",
+        [helper.make_node("MatMul", ["x", "w"], ["y"])],
+        [port("x", ["batch", 32])],
+        [port("y", ["batch", columns])],
+        w=weights(seed, columns),
+    )
+
+
+def is_linear(y: NDArray[Any], x: NDArray[Any], seed: int) -> bool:
+    return bool(np.allclose(y, x.astype(np.float64) @ weights(seed, y.shape[1]), atol=1e-4))
+
+
 def unsupported(folder: Path) -> Path:
     nodes = [
         helper.make_node("Frobnicate", ["x"], ["t"]),

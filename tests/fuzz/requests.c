@@ -80,7 +80,7 @@ static void set_up(void) {
     REQUIRE(engine_new(&rig.settings->engine, &rig.engine, &err) == 0);
     REQUIRE(atexit(tear_down) == 0);
     rig.options = (struct server_options){
-        .limits = rig.settings->limits,
+        .limits = &rig.settings->limits,
         .listen_fd = listen_anywhere(),
         .stop_fd = eventfd(0, EFD_CLOEXEC),
         .ready = do_nothing,

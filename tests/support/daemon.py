@@ -2,11 +2,12 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,11 +21,20 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("top_builddir", SOURCE / "build"))  # noqa: SIM112
 START_SECONDS = 30
 STOP_SECONDS = 30
+WAIT_SECONDS = 60
 COMMAND_SECONDS = 300
 
 
 class CommandError(Exception):
     """The client failed. The text is what it said."""
+
+
+def wait_for(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + WAIT_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"not true after {WAIT_SECONDS} s")
+        time.sleep(0.01)
 
 
 @dataclass
@@ -76,6 +86,14 @@ class Daemon:
         user, system = map(int, fields[11:13])
         return (user + system) / os.sysconf("SC_CLK_TCK")
 
+    def reload(self, config: str) -> str:
+        """Replaces the configuration file, sends SIGHUP, and gives what the daemon logs of it."""
+        start = len(self.log())
+        (self.folder / "config").write_text(config)
+        self.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: " settings" in self.log()[start:])
+        return self.log()[start:]
+
     def wait_until_listening(self) -> None:
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
@@ -101,12 +119,14 @@ def start_daemon(
     config: str = "",
     state: Path | None = None,
     environment: dict[str, str] | None = None,
+    wrapper: Sequence[object] = (),
 ) -> Iterator[Daemon]:
     """Tuning is off unless `options` say otherwise. `config` is the configuration file's text."""
     with tempfile.TemporaryDirectory(prefix="vkinfer-") as name:
         folder = Path(name)
         (folder / "config").write_text(config)
         command = [
+            *wrapper,
             build / "vkinferd",
             *("--socket", folder / "socket"),
             *("--state-dir", state or folder / "state"),

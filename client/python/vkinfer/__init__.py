@@ -15,6 +15,7 @@ from vkinfer._errors import Error, ErrorCode
 from vkinfer._events import Event
 from vkinfer._library import lib as _lib
 from vkinfer._memory import Buffer, ExternalMemory, Image, Tensor
+from vkinfer._models import Stored
 from vkinfer._pictures import Picture, Placement
 from vkinfer._scheduling import RunOptions
 from vkinfer._session import BoundJob, InferenceSession
@@ -40,6 +41,7 @@ __all__ = [
     "Placement",
     "RunOptions",
     "SessionOptions",
+    "Stored",
     "Tensor",
     "get_available_providers",
     "get_device",

@@ -1,14 +1,14 @@
 import ctypes
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from vkinfer import _arrays, _library
+from vkinfer._administration import Administration
 from vkinfer._errors import Error, ErrorCode
-from vkinfer._library import BufferOptions, ClientOptions, Handle, ask, lib
+from vkinfer._library import BufferOptions, ClientOptions, Handle, lib
 from vkinfer._memory import (
     KINDS,
     Buffer,
@@ -20,16 +20,9 @@ from vkinfer._memory import (
     image_layout,
     refuse,
 )
+from vkinfer._models import PathLike, encode_text
 
-PathLike = str | os.PathLike[str]
 UUID_BYTES = 16
-
-
-def encode_path(path: PathLike) -> bytes:
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise refuse(f"the path {path!r} holds a NUL")
-    return encoded
 
 
 def _buffer_options(kind: Kind, exportable: bool) -> BufferOptions:
@@ -38,7 +31,7 @@ def _buffer_options(kind: Kind, exportable: bool) -> BufferOptions:
     return BufferOptions(ctypes.sizeof(BufferOptions), KINDS.index(kind), exportable)
 
 
-class Client:
+class Client(Administration):
     """A connection to the daemon. The sessions that share one can share its memory.
 
     After a restart of the daemon, the next call connects again and reloads the sessions' models.
@@ -46,14 +39,10 @@ class Client:
     """
 
     def __init__(self, socket: PathLike | None = None, *, reconnect_wait_ms: int = 0) -> None:
-        options = ClientOptions(ctypes.sizeof(ClientOptions), encode_path(socket or ""))
+        options = ClientOptions(ctypes.sizeof(ClientOptions), encode_text(socket or ""))
         options.reconnect_wait_ms = check_number("wait", reconnect_wait_ms, 2**32 - 1)
         self._pid = os.getpid()
         self._handle = Handle(lib.vki_client_free, lib.vki_client_connect, options)
-
-    def status(self) -> dict[str, Any]:
-        """The daemon's `pid`, `device`, `counters` and more."""
-        return dict(ask(lib.vki_client_status, self._connection()))
 
     def buffer(self, nbytes: int, kind: Kind = "device", *, exportable: bool = False) -> Buffer:
         """Zeros. Making one costs more than a small job: keep and reuse it."""

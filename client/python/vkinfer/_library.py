@@ -52,6 +52,20 @@ class ModelOptions(Structure):
     )
 
 
+class StoreOptions(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("warm", POINTER(c_void_p)),
+        ("warm_count", c_size_t),
+        ("flags", c_uint32),
+        ("reserved", c_uint32),
+    )
+
+
+class UnloadOptions(Structure):
+    _fields_ = (("size", c_size_t), ("name", c_char_p), ("path", c_char_p), ("id", c_uint64))
+
+
 class JobOptions(Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -167,6 +181,15 @@ RET = POINTER(c_void_p)
 FALLIBLE: dict[str, tuple[Any, ...]] = {
     "client_connect": (POINTER(ClientOptions), RET),
     "client_status": (HANDLE, RET),
+    "client_metrics": (HANDLE, RET),
+    "client_models": (HANDLE, RET),
+    "client_gc": (HANDLE, c_uint32, RET),
+    "client_unload": (HANDLE, POINTER(UnloadOptions), RET),
+    "store_add": (HANDLE, c_char_p, POINTER(StoreOptions), RET),
+    "store_remove": (HANDLE, c_char_p, RET),
+    "store_list": (HANDLE, RET),
+    "model_open": (HANDLE, c_char_p, POINTER(ModelOptions), RET),
+    "model_find_input": (HANDLE, c_char_p, POINTER(c_size_t)),
     "model_load": (HANDLE, c_char_p, POINTER(ModelOptions), RET),
     "model_load_bytes": (HANDLE, c_char_p, c_size_t, POINTER(ModelOptions), RET),
     "model_check": (HANDLE, RET),

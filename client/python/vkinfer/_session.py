@@ -1,42 +1,23 @@
-import ctypes
 import dataclasses
-import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from vkinfer import _arrays, _pictures
 from vkinfer._arrays import Array
-from vkinfer._client import Client, PathLike, encode_path
+from vkinfer._client import Client
 from vkinfer._compatibility import get_available_providers
 from vkinfer._errors import Error, ErrorCode
 from vkinfer._events import Event, event_array
-from vkinfer._library import ErrorText, Handle, ModelOptions, ask, call, lib
+from vkinfer._library import ErrorText, Handle, call, lib
 from vkinfer._memory import Tensor
+from vkinfer._models import PathLike, Precision, Stored, load
 from vkinfer._pictures import Picture
 from vkinfer._scheduling import Priority, Schedule, run_job
 from vkinfer._signature import ModelMetadata, NodeArg, read_metadata, read_ports
-
-PRECISIONS = ("model", "fp32", "fp16")
-
-
-def _load(client: Handle, source: PathLike | bytes, precision: str) -> Handle:
-    if precision not in PRECISIONS:
-        raise Error(ErrorCode.INVALID_ARGUMENT, f"precision {precision!r} is not in {PRECISIONS}")
-    options = ModelOptions(size=ctypes.sizeof(ModelOptions), precision=PRECISIONS.index(precision))
-    if isinstance(source, str | os.PathLike):
-        model = Handle(lib.vki_model_free, lib.vki_model_load, client, encode_path(source), options)
-    else:
-        data = source if isinstance(source, bytes) else memoryview(source).tobytes()
-        model = Handle(
-            lib.vki_model_free, lib.vki_model_load_bytes, client, data, len(data), options
-        )
-    if unsupported := ask(lib.vki_model_check, model)["unsupported"]:
-        raise Error(ErrorCode.UNSUPPORTED, "the model cannot run: " + "; ".join(unsupported))
-    return model
 
 
 def _find(indices: dict[str, int], role: str, names: Iterable[str]) -> list[int]:
@@ -56,12 +37,13 @@ class InferenceSession:
 
     def __init__(
         self,
-        path_or_bytes: PathLike | bytes,
+        path_or_bytes: PathLike | bytes | Stored,
         sess_options: object = None,
         providers: object = None,
         provider_options: object = None,
         *,
-        precision: Literal["model", "fp32", "fp16"] = "model",
+        precision: Precision = "model",
+        pinned: bool = False,
         socket: PathLike | None = None,
         client: Client | None = None,
         priority: Priority = "normal",
@@ -74,7 +56,7 @@ class InferenceSession:
             raise Error(ErrorCode.INVALID_ARGUMENT, "give a client or a socket, not both")
         self.client = client or Client(socket)
         self._connection = self._client()
-        self._model = _load(self._connection, path_or_bytes, precision)
+        self._model = load(self._connection, path_or_bytes, precision, pinned)
         self._inputs = read_ports(self._model, lib.vki_model_input)
         self._outputs = read_ports(self._model, lib.vki_model_output)
         self._input_indices = {port.name: index for index, port in enumerate(self._inputs)}
