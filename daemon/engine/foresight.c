@@ -86,6 +86,7 @@ static int compile_for(const struct model_handle *handle, const int64_t *sizes, 
         .loaded = handle->loaded,
         .precision = handle->precision,
         .segment = {model, model->graph, .input_count = count, .inputs = inputs},
+        .payer = handle->options.user,
     };
 
     if (!inputs)
