@@ -86,10 +86,10 @@ def test_a_container_needs_only_the_socket(daemon, debian, small, tmp_path):
     try:
         run(*buildah, "from", "--name=base", "scratch")
         run(*buildah, "add", "base", debian, "/")
-        run(*buildah, "commit", "--rm", "base", "debian")
+        run(*buildah, "commit", "--rm", "base", "localhost/debian")
         build = ["build", "--isolation=chroot", "--pull-never", "--build-arg=BASE=localhost/debian"]
-        run(*buildah, *build, "-t", "client", "-f", recipe, context)
-        run(*buildah, "from", "--name=client", "--pull-never", "client")
+        run(*buildah, *build, "-t", "localhost/client", "-f", recipe, context)
+        run(*buildah, "from", "--name=client", "--pull-never", "localhost/client")
         inside = [*buildah, "run", "--isolation=chroot", f"--user=nobody:{group}"]
         inside += [f"--volume={daemon.folder}:/run/vkinfer:ro", "client"]
         assert b"vulkan" not in run(*inside, "dpkg", "-l", stdout=subprocess.PIPE).stdout
