@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "gpu/command_pool.h"
+#include "gpu/query_pool.h"
 
 enum {
     FENCES_PER_BATCH = 8
@@ -97,15 +98,28 @@ int submit(struct gpu *gpu, struct queue *queue, const VkCommandBuffer *commands
     return 0;
 }
 
+/* A lost device may signal the fence of work that it never ran, and what is read back is then
+ * whatever the staging memory held before. A timestamp proves that the work has ended. */
 int submit_and_wait(struct gpu *gpu, struct command_pool *pool, VkCommandBuffer commands,
                     struct error *err) {
+    AUTO(timer) *witness = NULL;
     struct submission *submission;
+    uint64_t elapsed_ns;
 
+    if (gpu->timestamp_bits > 0) {
+        if (timer_new(gpu, 2, &witness, err) < 0)
+            return -1;
+        timer_rearm(witness);
+        timer_start(witness, commands);
+        timer_stop(witness, commands);
+    }
     if (commands_end(pool, commands, err) < 0 ||
         submit(gpu, queue_choose(gpu), &commands, 1, &submission, err) < 0)
         return -1;
     submission_free(submission);
-    return gpu_check_alive(gpu, err);
+    if (gpu_check_alive(gpu, err) < 0)
+        return -1;
+    return witness ? timer_elapsed(witness, &elapsed_ns, err) : 0;
 }
 
 static void watch_for_hang(struct submission *submission) {
