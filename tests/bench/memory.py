@@ -2,9 +2,7 @@
 
 import ctypes
 import importlib
-import os
 import statistics
-import subprocess
 import sys
 import time
 from argparse import Namespace
@@ -15,12 +13,14 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx.helper import make_node
 
 from tests.bench.parts import Figure, Part, WrongResultError, make_parser, run_parts
-from tests.models.catalog import Array
 from tests.support.daemon import SOURCE, start_daemon
 from tests.support.jobs import make_model
+
+Array = NDArray[Any]
 
 SHAPE = (1, 3, 640, 640)
 COPY_BYTES = 256 << 20
@@ -109,6 +109,23 @@ def copies(arguments: Namespace) -> Iterator[Figure]:
         yield Figure("a fill of 4 bytes", median_us(partial(client.buffer(4).fill, 1)), "us")
 
 
+def images(arguments: Namespace) -> Iterator[Figure]:
+    """A job from one padded image to another, in each kind of memory."""
+    with connect(arguments) as (vkinfer, client):
+        session = load(vkinfer, client, "Relu")
+        height, width = SHAPE[2:]
+        for seed, kind in enumerate(("host", "shared", "device")):
+            source = client.image("rgb8", width, height, kind, pitches=[3 * width + 5])
+            target = client.image("bgr8", width, height, kind, pitches=[4 * width])
+            pixels = np.random.default_rng(seed).integers(0, 256, source.shape, np.uint8)
+            source.write(pixels)
+            target.fill((1, 2, 3))
+            job = session.bind({"x": source}, {"y": target})
+            job.run()
+            require_equal(target.read(), pixels[..., ::-1], kind)
+            yield Figure(f"{kind}: a job", median_us(job.run), "us")
+
+
 class CudaMemory(ctypes.Structure):
     """CUDA_EXTERNAL_MEMORY_HANDLE_DESC."""
 
@@ -188,16 +205,7 @@ def cuda(arguments: Namespace) -> Iterator[Figure]:
         yield Figure("runs that CUDA fed and read, all right", REPEATS)
 
 
-def library(arguments: Namespace) -> Iterator[Figure]:
-    """The C library's tests of memory, among them those with a second Vulkan process."""
-    environment = os.environ | {"VKINFERD": str(arguments.build / "vkinferd")}
-    command = [arguments.build / "tests/client/library", "-j4", "--filter"]
-    for suite in ("sharing", "buffers", "transfers"):
-        subprocess.run([*command, f"{suite}/*"], env=environment, check=True, timeout=120)
-        yield Figure(f"{suite}: failed tests", 0)
-
-
-PARTS: dict[str, Part] = {part.__name__: part for part in (chain, copies, cuda, library)}
+PARTS: dict[str, Part] = {part.__name__: part for part in (chain, copies, images, cuda)}
 
 if __name__ == "__main__":
     sys.exit(run_parts(PARTS, make_parser(__doc__, PARTS).parse_args()))

@@ -101,6 +101,26 @@ def test_an_image_on_the_device_is_a_picture(vkinfer, client, tmp_path):
     np.testing.assert_allclose(y[0], [np.arange(15).reshape(3, 5) / 15] * 3, atol=1e-3)
 
 
+@pytest.mark.parametrize("kind", [*KINDS, "exportable"])
+def test_images_of_any_kind_are_inputs_and_outputs(vkinfer, client, tmp_path, kind):
+    if kind == "exportable" and "external_memory" not in client.status()["device"]["features"]:
+        pytest.skip("the device shares no memory")
+    session = vkinfer.InferenceSession(models.identity(tmp_path, [1, 3, 3, 5]), client=client)
+    options = {"exportable": True} if kind == "exportable" else {"kind": kind}
+    buffer = client.buffer(256, **options)
+    source = buffer.image("rgb8", 5, 3, pitches=[17], offsets=[1])
+    target = buffer.image("bgr8", 5, 3, pitches=[19], offsets=[101])
+    job = session.bind({"x": source}, {"y": target})
+    for seed in range(2):
+        pixels = np.random.default_rng(seed).integers(1, 256, source.shape, np.uint8)
+        buffer.fill(0, wait=False)
+        source.write(pixels, wait=False)
+        event = job.submit()
+        np.testing.assert_array_equal(target.read(after=[event]), pixels[..., ::-1])
+        assert np.count_nonzero(buffer.read()) == 2 * pixels.size
+    raises(vkinfer, "INVALID_ARGUMENT", "has no shape", session.run, None, {"x": buffer})
+
+
 def test_objects_keep_what_they_need_alive(vkinfer):
     fd = os.memfd_create("frames", os.MFD_ALLOW_SEALING)
     os.write(fd, b"frames")

@@ -13,11 +13,13 @@ from vkinfer._compatibility import get_available_providers
 from vkinfer._errors import Error, ErrorCode
 from vkinfer._events import Event, event_array
 from vkinfer._library import ErrorText, Handle, call, lib
-from vkinfer._memory import Tensor
+from vkinfer._memory import Image, Region, Tensor
 from vkinfer._models import PathLike, Precision, Stored, load
 from vkinfer._pictures import Picture
 from vkinfer._scheduling import Priority, Schedule, run_job
 from vkinfer._signature import ModelMetadata, NodeArg, read_metadata, read_ports
+
+InPlace = Tensor | Image | Picture
 
 
 def _find(indices: dict[str, int], role: str, names: Iterable[str]) -> list[int]:
@@ -26,6 +28,16 @@ def _find(indices: dict[str, int], role: str, names: Iterable[str]) -> list[int]
     except KeyError as missing:
         text = f"the model has no {role} {missing}; it has {list(indices)}"
         raise Error(ErrorCode.INVALID_ARGUMENT, text) from None
+
+
+def _interpret(name: str, value: Any) -> Any:
+    """An image alone is a picture with the default options."""
+    if isinstance(value, Image):
+        return Picture(value)
+    if isinstance(value, Region) and not isinstance(value, Tensor):
+        text = f"'{name}' is a buffer, which has no shape; give its tensor() or image()"
+        raise Error(ErrorCode.INVALID_ARGUMENT, text)
+    return value
 
 
 class InferenceSession:
@@ -85,7 +97,7 @@ class InferenceSession:
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, ArrayLike | Tensor | Picture],
+        input_feed: Mapping[str, ArrayLike | InPlace],
         run_options: object = None,
     ) -> list[Array]:
         """New arrays for the named outputs, or for all. Shared inputs are not copied."""
@@ -108,20 +120,21 @@ class InferenceSession:
 
     def bind(
         self,
-        inputs: Mapping[str, Array | Tensor | Picture],
-        outputs: Mapping[str, Array | Tensor | Picture] | None = None,
+        inputs: Mapping[str, Array | InPlace],
+        outputs: Mapping[str, Array | InPlace] | None = None,
     ) -> "BoundJob":
         """A compiled job on shared arrays or tensors. Without `outputs`, it makes all of them."""
         job = self._new_job()
         for name, array in inputs.items():
-            if not isinstance(array, Picture):
-                self._locate(name, array)
+            if not isinstance(value := _interpret(name, array), Picture):
+                self._locate(name, value)
         wanted = self._describe(job, list(outputs or ()), inputs, may_copy=False)
         call(lib.vki_job_prepare, job)
         arrays = {}
         for index in wanted:
             name = self._outputs[index].name
-            arrays[name] = self._bind_output(job, index, outputs[name] if outputs else None)
+            given = _interpret(name, outputs[name]) if outputs else None
+            arrays[name] = self._bind_output(job, index, given)
         return BoundJob(self, job, dict(inputs), arrays)
 
     def _client(self) -> Handle:
@@ -136,13 +149,13 @@ class InferenceSession:
         self,
         job: Handle,
         output_names: Sequence[str] | None,
-        feed: Mapping[str, ArrayLike | Tensor | Picture],
+        feed: Mapping[str, ArrayLike | InPlace],
         may_copy: bool = True,
     ) -> Sequence[int]:
         _find(self._input_indices, "input", feed)
         for index, port in enumerate(self._inputs):
             if port.name in feed:
-                value = feed[port.name]
+                value = _interpret(port.name, feed[port.name])
                 if isinstance(value, Picture):
                     _pictures.set_input(self._connection, job, index, value, may_copy)
                 elif isinstance(value, Tensor):
