@@ -16,6 +16,7 @@ lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_PROGRAMS =
 check_LIBRARIES =
+check_LTLIBRARIES =
 dist_man_MANS =
 TESTS =
 BUILT_SOURCES =
