@@ -252,8 +252,8 @@ static PFN_vkVoidFunction of_device(VkDevice device, const char *name) {
     return replacement(name) ?: next_of_device(device, name);
 }
 
-VkResult vkNegotiateLoaderLayerInterfaceVersion(VkNegotiateLayerInterface *interface) {
-    interface->pfnGetInstanceProcAddr = of_instance;
-    interface->pfnGetDeviceProcAddr = of_device;
+VkResult vkNegotiateLoaderLayerInterfaceVersion(VkNegotiateLayerInterface *pVersionStruct) {
+    pVersionStruct->pfnGetInstanceProcAddr = of_instance;
+    pVersionStruct->pfnGetDeviceProcAddr = of_device;
     return VK_SUCCESS;
 }
