@@ -1,5 +1,7 @@
 /* A job as an operation: the bytes that it touches, and its way into the queue and back. */
+#include "engine/plan_cache.h"
 #include "engine/queue.h"
+#include "engine/state.h"
 
 static void back_from_queue(struct job *job) {
     operation_finish(&job->operation);
@@ -30,24 +32,29 @@ static void use_input(struct job *job, size_t place) {
     operation_use(&job->operation, job->input_buffers[place], offset, bytes, false);
 }
 
-static void use_output(struct job *job, const struct job_output *output) {
+/* With no `plan` to tell the output's size, it may write all the room that it has. */
+static void use_output(struct job *job, const struct job_output *output, const struct plan *plan) {
     uint64_t offset = output->spec.offset;
-    uint64_t bytes =
-        output->picture ? image_span(&output->picture->image, &offset) : output->spec.capacity;
+    uint64_t bytes = output->spec.capacity;
 
+    if (output->picture)
+        bytes = image_span(&output->picture->image, &offset);
+    else if (plan)
+        bytes = MIN(bytes, plan_port_bytes(&plan->outputs.items[output->index]));
     operation_use(&job->operation, output->spec.buffer, offset, bytes, true);
 }
 
 void job_enqueue(struct job *job, const uint64_t *after, size_t after_count) {
     static const struct operation_kind kind = {start, done};
     struct operation *operation = &job->operation;
+    const struct plan *plan = queue_find_plan(job->engine->queue, job) ? job->plan->plan : NULL;
 
     *operation =
         (struct operation){&kind, job->engine, job->client, job->id, &job->error, operation->uses};
     for (size_t i = 0; i < job->input_count; i++)
         use_input(job, i);
     for (size_t i = 0; i < job->output_count; i++)
-        use_output(job, &job->outputs[i]);
+        use_output(job, &job->outputs[i], plan);
     queue_watch(job);
     operation_submit(operation, after, after_count);
 }

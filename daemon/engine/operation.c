@@ -17,19 +17,27 @@ static bool has_failed(const struct operation *operation) {
     return operation->error->code != ERROR_NONE;
 }
 
+/* An operation's uses of a buffer are the latest, since it adds them all at once. */
+static size_t count_uses(const struct operation *operation, const struct buffer *buffer) {
+    size_t count = 0;
+
+    if (!buffer->uses)
+        return 0;
+    for (const struct use *use = buffer->uses->prev; use->operation == operation; use = use->prev) {
+        count++;
+        if (use == buffer->uses)
+            break;
+    }
+    return count;
+}
+
 /* External memory changes hands as a whole, so an operation has one use of it, and is alone. */
 void operation_use(struct operation *operation, struct buffer *buffer, uint64_t offset,
                    uint64_t bytes, bool writes) {
-    size_t ranges = 0;
-
     if (!buffer || bytes == 0)
         return;
-    struct use *last = buffer->uses ? buffer->uses->prev : NULL;
-    for (const struct use *use = last; use && use->operation == operation;
-         use = use == buffer->uses ? NULL : use->prev)
-        ranges++;
-
-    if (ranges >= (buffer_is_external(buffer) ? 1 : RANGES_MAX)) {
+    if (count_uses(operation, buffer) >= (buffer_is_external(buffer) ? 1 : RANGES_MAX)) {
+        struct use *last = buffer->uses->prev;
         last->start = MIN(last->start, offset);
         last->end = MAX(last->end, offset + bytes);
         last->writes |= writes;

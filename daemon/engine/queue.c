@@ -64,8 +64,7 @@ void queue_unwatch(struct job *job) {
     job->is_watched = false;
 }
 
-/* Whether the job can do without a worker. */
-static bool look_up_plan(struct queue *queue, struct job *job) {
+bool queue_find_plan(struct queue *queue, struct job *job) {
     if (!job->plan && !job->needs_worker) {
         struct plan_request request = job_plan_request(job);
         job->plan = plan_cache_find(queue->engine->plans, &request);
@@ -81,7 +80,7 @@ static void enqueue(struct queue *queue, struct job *job, uint64_t now_ns) {
         return;
     }
     queue->review_ns = MIN(queue->review_ns, job_due_ns(job));
-    if (look_up_plan(queue, job)) {
+    if (queue_find_plan(queue, job)) {
         scheduler_set_time(&queue->scheduler, now_ns);
         scheduler_add(&queue->scheduler, job);
     } else {
@@ -150,7 +149,7 @@ static void start_workers(struct queue *queue) {
     if (queue->plans_generation != generation) {
         queue->plans_generation = generation;
         DL_FOREACH_SAFE (jobs->waiting, job, next) {
-            if (!look_up_plan(queue, job))
+            if (!queue_find_plan(queue, job))
                 continue;
             DL_DELETE(jobs->waiting, job);
             scheduler_add(&queue->scheduler, job);

@@ -20,6 +20,8 @@ void queue_unwatch(struct job *job);
 void queue_wake(struct queue *queue);
 /* Some job may no longer be wanted. */
 void queue_review(struct queue *queue);
+/* Sets the job's `plan` if that is cached. True if the job can then do without a worker. */
+bool queue_find_plan(struct queue *queue, struct job *job);
 /* Starts, polls and ends jobs. Returns when it wants the next call, as engine_step() does. */
 uint64_t queue_step(struct queue *queue);
 
