@@ -173,6 +173,7 @@ static int work_open(struct call *call, struct error *err) {
     if (catalog_open(call->engine, &opening->options, call->request->load->warm, &call->model,
                      err) < 0)
         return -1;
+    foresight_prepare(call->model);
     return describe_model(call, &result->signature, err);
 }
 
