@@ -86,8 +86,10 @@ static int try_build(struct cached_plan *plan, struct error *err) {
 
     ARRAY_FOREACH (dispatch, &segment->plan->dispatches)
         plan->lacked_pipelines |= !gpu_has_pipeline(engine->gpu, &dispatch->pipeline);
-    rehearsal_consider(engine, &plan->request, plan->choices_generation);
-    foresight_note(engine, &plan->request);
+    if (!plan->is_foreseen) {
+        rehearsal_consider(engine, &plan->request, plan->choices_generation);
+        foresight_note(engine, &plan->request);
+    }
 
     int result = parallel_for(plan->lacked_pipelines ? 2 : 1, 2, upload_or_compile, &building, err);
     AUTO(weight_set) *weights = building.weights;

@@ -47,9 +47,10 @@ struct cached_plan {
     struct weight_set *weights;
     struct gpu_executable *executable;
     uint64_t choices_generation;
-    bool lacked_pipelines; /* so that its builder waited for the driver's compiler */
-    uint64_t slot_bytes;   /* the most that a slot takes of the device's memory */
-    uint32_t hot_jobs;     /* after which it is worth tuning */
+    bool is_foreseen, is_awaited; /* built before a job asked for it; one did so meanwhile */
+    bool lacked_pipelines;        /* so that its builder waited for the driver's compiler */
+    uint64_t slot_bytes;          /* the most that a slot takes of the device's memory */
+    uint32_t hot_jobs;            /* after which it is worth tuning */
 
     _Atomic uint64_t bytes; /* on the host and the device, weights aside */
     _Atomic uint64_t runs, expected_ns;

@@ -2,26 +2,48 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/parallel.h"
 #include "engine/plan_cache.h"
 #include "engine/state.h"
 #include "store/size_store.h"
 
 /* A rehearsal that takes longer has pipelines to compile anew, and goes on beside the jobs. */
 #define PATIENCE_NS NS_PER_S
+#define LIMIT_FORESIGHT_NS (10 * NS_PER_S)
 
 enum {
     /* More than a model needs that is run once and then tuned. */
-    MANY_PLANS = 8
+    MANY_PLANS = 8,
+    LONGEST_FORESEEN = 512,
 };
 
+/* A task about the free sizes of one job. It has a reference to the model. */
 struct memo {
     struct task task;
     struct engine *engine;
-    struct digest digest;
+    struct loaded_model *loaded;
     enum precision precision;
+    struct user *payer;
+    uint64_t deadline_ns;
     size_t count;
     int64_t sizes[];
 };
+
+static struct memo *memo_new(struct engine *engine, struct loaded_model *loaded,
+                             enum precision precision, size_t count) {
+    struct memo *memo = count > 0 ? calloc(1, sizeof *memo + count * sizeof(int64_t)) : NULL;
+
+    if (memo)
+        *memo = (struct memo){.engine = engine, loaded, precision, .count = count};
+    return memo;
+}
+
+static void memo_send(struct memo *memo, void (*run)(struct task *task)) {
+    memo->task.run = run;
+    loaded_model_ref(memo->loaded);
+    memo->engine->rehearsing++;
+    engine_offload(memo->engine, LANE_REHEARSALS, &memo->task);
+}
 
 static const struct declaration *declared_input(const struct model *model, size_t index) {
     return model->symbols.items[model->graph->inputs[index]].declaration;
@@ -46,7 +68,8 @@ static size_t count_free_sizes(const struct model *model) {
 
 static void remember(struct task *task) {
     AUTO_FREE struct memo *memo = CONTAINER_OF(task, struct memo, task);
-    struct size_key key = {&memo->digest, sizeof memo->digest, memo->precision};
+    AUTO(loaded_model) *loaded = memo->loaded;
+    struct size_key key = {&loaded->digest, sizeof loaded->digest, memo->precision};
     struct error err;
 
     if (size_store_put(memo->engine->sizes, &key, memo->sizes, memo->count, &err) < 0)
@@ -62,45 +85,114 @@ void foresight_note(struct engine *engine, const struct plan_request *request) {
         ++loaded->first_plans[request->precision] != MANY_PLANS)
         return;
 
-    size_t count = count_free_sizes(model);
-    struct memo *memo = count > 0 ? malloc(sizeof *memo + count * sizeof(int64_t)) : NULL;
+    struct memo *memo = memo_new(engine, loaded, request->precision, count_free_sizes(model));
     if (!memo)
         return;
-    *memo = (struct memo){{remember}, engine, loaded->digest, request->precision};
+    int64_t *next = memo->sizes;
     for (size_t i = 0; i < model->graph->required_input_count; i++) {
         const struct shape *declared = &declared_input(model, i)->shape;
         for (int axis = 0; axis < declared->rank; axis++)
             if (declared->dims[axis] < 0)
-                memo->sizes[memo->count++] = request->segment.inputs[i].shape.dims[axis];
+                *next++ = request->segment.inputs[i].shape.dims[axis];
     }
-    engine->rehearsing++;
-    engine_offload(engine, LANE_REHEARSALS, &memo->task);
+    memo_send(memo, remember);
 }
 
-static int compile_for(const struct model_handle *handle, const int64_t *sizes, struct error *err) {
-    const struct model *model = handle->loaded->model;
-    size_t count = model->graph->required_input_count;
-    AUTO_FREE struct handover *inputs = calloc(count, sizeof *inputs);
-    AUTO(cached_plan) *plan = NULL;
-    struct plan_request request = {
-        .loaded = handle->loaded,
-        .precision = handle->precision,
-        .segment = {model, model->graph, .input_count = count, .inputs = inputs},
-        .payer = handle->options.user,
+static struct plan_request request_for(const struct memo *memo, const struct handover *inputs) {
+    const struct model *model = memo->loaded->model;
+
+    return (struct plan_request){
+        .loaded = memo->loaded,
+        .precision = memo->precision,
+        .segment = {model, model->graph, .input_count = model->graph->required_input_count,
+                    .inputs = inputs},
+        .payer = memo->payer,
     };
+}
+
+/* A `length` other than 0 stands for all the sizes but the batch. */
+static int make_inputs(const struct model *model, const int64_t *sizes, int64_t length,
+                       struct handover **ret, struct error *err) {
+    AUTO_FREE struct handover *inputs = calloc(model->graph->required_input_count, sizeof *inputs);
 
     if (!inputs)
         return error_no_memory(err);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < model->graph->required_input_count; i++) {
         const struct declaration *declared = declared_input(model, i);
         inputs[i] = (struct handover){model->graph->inputs[i], declared->dtype, declared->shape};
-        for (int axis = 0; axis < declared->shape.rank; axis++)
-            if (declared->shape.dims[axis] < 0)
-                inputs[i].shape.dims[axis] = *sizes++;
+        for (int axis = 0; axis < declared->shape.rank; axis++) {
+            if (declared->shape.dims[axis] >= 0)
+                continue;
+            inputs[i].shape.dims[axis] = axis > 0 && length > 0 ? length : *sizes;
+            sizes++;
+        }
         if (shape_check(&inputs[i].shape, inputs[i].dtype, NULL, err) < 0)
             return -1;
     }
-    return plan_cache_get(handle->engine->plans, &request, &plan, err);
+    *ret = TAKE(inputs);
+    return 0;
+}
+
+static int compile_remembered(const struct memo *memo, struct error *err) {
+    AUTO_FREE struct handover *inputs = NULL;
+    AUTO(cached_plan) *plan = NULL;
+
+    if (make_inputs(memo->loaded->model, memo->sizes, 0, &inputs, err) < 0)
+        return -1;
+    struct plan_request request = request_for(memo, inputs);
+    return plan_cache_get(memo->engine->plans, &request, &plan, err);
+}
+
+/* Whether, beside the batch, the inputs have one short size in common, as a text's do. */
+static bool has_one_length(const struct model *model, const int64_t *sizes) {
+    int64_t length = 0;
+
+    for (size_t i = 0; i < model->graph->required_input_count; i++) {
+        const struct shape *declared = &declared_input(model, i)->shape;
+        int lengths = 0;
+        for (int axis = 0; axis < declared->rank; axis++) {
+            int64_t size = declared->dims[axis] < 0 ? *sizes++ : 0;
+            if (axis == 0 || declared->dims[axis] >= 0)
+                continue;
+            if (++lengths > 1 || (length > 0 && size != length))
+                return false;
+            length = size;
+        }
+    }
+    return length <= LONGEST_FORESEEN;
+}
+
+/* It stops once the cache is half full, which leaves room for the plans that jobs ask for. */
+static int foresee_length(void *context, size_t index, struct error *err) {
+    const struct memo *memo = context;
+    struct engine *engine = memo->engine;
+    AUTO_FREE struct handover *inputs = NULL;
+    struct plan_cache_stats cache;
+
+    plan_cache_stats(engine->plans, &cache);
+    if (cache.cached >= engine->config.plans / 2 || cache.bytes >= engine->config.plan_bytes / 2 ||
+        engine->tuning.stopped || engine_is_paused(engine) || clock_ns() > memo->deadline_ns)
+        return error_set(err, ERROR_CANCELLED, "no room or time is left");
+
+    /* The model need not accept every length. */
+    if (make_inputs(memo->loaded->model, memo->sizes, (int64_t)index + 1, &inputs, err) == 0) {
+        struct plan_request request = request_for(memo, inputs);
+        plan_cache_foresee(engine->plans, &request, err);
+    }
+    return 0;
+}
+
+static void foresee_lengths(struct task *task) {
+    AUTO_FREE struct memo *memo = CONTAINER_OF(task, struct memo, task);
+    AUTO(loaded_model) *loaded = memo->loaded;
+    struct error err;
+
+    workers_lower_priority();
+    memo->deadline_ns = clock_ns() + LIMIT_FORESIGHT_NS;
+    if (parallel_for(LONGEST_FORESEEN, MAX(parallel_cores() / 2, 1), foresee_length, memo, &err) <
+        0)
+        log_debug("not every length of '%s' has a plan: %s", loaded->label, err.text);
+    memo->engine->rehearsing--;
 }
 
 static void wait_for_rehearsal(const struct loaded_model *loaded) {
@@ -111,19 +203,24 @@ static void wait_for_rehearsal(const struct loaded_model *loaded) {
 }
 
 void foresight_prepare(const struct model_handle *handle) {
+    struct engine *engine = handle->engine;
     struct loaded_model *loaded = handle->loaded;
     struct size_key key = {&loaded->digest, sizeof loaded->digest, handle->precision};
-    size_t count = count_free_sizes(loaded->model);
     struct error err;
 
-    if (handle->engine->config.rehearsals == 0 || count == 0 ||
-        loaded->first_plans[handle->precision] > 0)
+    if (engine->config.rehearsals == 0 || loaded->first_plans[handle->precision] > 0)
         return;
-
-    AUTO_FREE int64_t *sizes = calloc(count, sizeof *sizes);
-    int found = sizes ? size_store_get(handle->engine->sizes, &key, sizes, count, &err) : 0;
-    if (found < 0 || (found && compile_for(handle, sizes, &err) < 0))
+    AUTO_FREE struct memo *memo =
+        memo_new(engine, loaded, handle->precision, count_free_sizes(loaded->model));
+    int found = memo ? size_store_get(engine->sizes, &key, memo->sizes, memo->count, &err) : 0;
+    if (found == 0)
+        return;
+    memo->payer = handle->options.user;
+    if (found < 0 || compile_remembered(memo, &err) < 0) {
         log_info("cannot prepare '%s' for its earlier sizes: %s", loaded->label, err.text);
-    else if (found)
-        wait_for_rehearsal(loaded);
+        return;
+    }
+    if (has_one_length(loaded->model, memo->sizes))
+        memo_send(TAKE(memo), foresee_lengths);
+    wait_for_rehearsal(loaded);
 }

@@ -1,6 +1,7 @@
 /* A model that has met many sizes will do so again. The daemon remembers the sizes of one of its
  * jobs, across restarts too, and the next load of the model compiles and rehearses those. So not
- * even the first job waits for weights or pipelines. */
+ * even the first job waits for weights or pipelines. Texts have so few sizes that each length gets
+ * its plan as well, in the background. */
 #pragma once
 
 #include "engine/job.h"

@@ -146,8 +146,10 @@ static int wait_for_build(struct plan_cache *cache, struct cached_plan *found,
                           struct cached_plan **ret, struct error *err) {
     AUTO(cached_plan) *plan = use(cache, found);
 
-    while (plan->state == PLAN_BUILDING)
+    while (plan->state == PLAN_BUILDING) {
+        plan->is_awaited = true;
         pthread_cond_wait(&cache->built, &cache->lock);
+    }
     pthread_mutex_unlock(&cache->lock);
 
     if (plan->state == PLAN_READY) {
@@ -172,7 +174,8 @@ static void publish(struct plan_cache *cache, struct cached_plan *plan,
     if (failure && plan->cached)
         remove_plan(cache, plan, &removed);
     cache->stats.builds++;
-    cache->stats.pipeline_waits += plan->lacked_pipelines;
+    cache->stats.pipeline_waits +=
+        plan->lacked_pipelines && (!plan->is_foreseen || plan->is_awaited);
     cache->generation++;
     pthread_cond_broadcast(&cache->built);
     unlock_and_free(cache, removed);
@@ -211,6 +214,28 @@ int plan_cache_get(struct plan_cache *cache, const struct plan_request *request,
     residency_review(cache->engine);
     *ret = TAKE(plan);
     return 0;
+}
+
+int plan_cache_foresee(struct plan_cache *cache, const struct plan_request *request,
+                       struct error *err) {
+    AUTO(cached_plan) *plan = NULL;
+
+    if (cached_plan_new(cache->engine, request, &plan, err) < 0)
+        return -1;
+    plan->is_foreseen = true;
+    plan->hot_jobs = cache->engine->config.hot_jobs;
+
+    pthread_mutex_lock(&cache->lock);
+    bool is_needed = request->loaded->cached_plans > 0 && !look_up(cache, &plan->key);
+    if (is_needed)
+        insert(cache, plan);
+    pthread_mutex_unlock(&cache->lock);
+    if (!is_needed)
+        return 0;
+
+    int result = cached_plan_build(plan, err);
+    publish(cache, plan, result < 0 ? err : NULL);
+    return result;
 }
 
 void plan_cache_replace(struct plan_cache *cache, struct cached_plan *plan) {

@@ -222,6 +222,7 @@ def lengths(arguments: Namespace) -> Iterator[Figure]:
     yield Figure("  the slowest after the first", float(times[1:].max()), "ms")
     yield Figure("fresh over hot", float(times.mean()) / hot_mean, "", "2")
     yield Figure("plans compiled", status["plans"]["builds"])
+    yield Figure("  before the first job", loaded["plans"]["builds"])
     yield Figure("pipelines made while loading", loaded["pools"]["pipelines_misses"])
     waits = status["plans"]["pipeline_waits"] - loaded["plans"]["pipeline_waits"]
     yield Figure("jobs that waited for a pipeline", waits, "", "0")

@@ -202,17 +202,20 @@ static uint64_t waits_over_lengths(const char *settings) {
 
 /* Runs that many lengths in a new daemon. Returns the plans that loading the model made. */
 static uint64_t plans_made_by_loading(int64_t lengths) {
-    daemon_start("[tuning]\nrehearsals = 12\n");
+    daemon_start("[tuning]\nrehearsals = 12\n[pools]\nplans = 200\n");
     AUTO(peer) *peer = peer_connect();
     uint64_t model = load_sum_of_rows(peer);
-    uint64_t plans = peer_counter(peer, "plans", "builds");
 
-    /* On a busy machine the load does not wait for the whole rehearsal. */
     peer_await_counter(peer, "plans", "rehearsing", 0);
+    uint64_t plans = peer_counter(peer, "plans", "builds");
+    uint64_t waits = peer_counter(peer, "plans", "pipeline_waits");
     for (int64_t i = 0; i < lengths; i++)
         check_sum_of_rows(peer, model, 3 + 37 * i);
-    if (plans > 0)
-        cr_expect_eq(peer_counter(peer, "plans", "pipeline_waits"), plans);
+    if (plans > 0) {
+        /* The three shortest lengths and the remembered one had their plans. */
+        cr_expect_leq(peer_counter(peer, "plans", "builds"), plans + lengths - 4);
+        cr_expect_eq(peer_counter(peer, "plans", "pipeline_waits"), waits);
+    }
     daemon_stop();
     return plans;
 }
@@ -220,7 +223,10 @@ static uint64_t plans_made_by_loading(int64_t lengths) {
 Test(tuning, a_model_that_has_met_many_sizes_is_prepared_when_it_is_loaded) {
     cr_expect_eq(plans_made_by_loading(2), 0);
     cr_expect_eq(plans_made_by_loading(10), 0);
-    cr_expect_eq(plans_made_by_loading(10), 1);
+
+    /* Half the cache, and what other threads had begun by then. */
+    uint64_t plans = plans_made_by_loading(10);
+    cr_expect(plans >= 100 && plans < 200, "%d plans", (int)plans);
 }
 
 Test(tuning, a_rehearsal_spares_new_lengths_the_wait_for_pipelines) {
