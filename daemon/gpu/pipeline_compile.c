@@ -1,6 +1,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "gpu/pipeline_registry.h"
+#include "gpu/prune.h"
 
 static bool runs_in_full_subgroups(const struct gpu *gpu, const struct pipeline_key *key) {
     return key->spirv->needs & (FEATURE_SUBGROUPS | FEATURE_MATRIX_F16) &&
@@ -8,11 +9,11 @@ static bool runs_in_full_subgroups(const struct gpu *gpu, const struct pipeline_
 }
 
 static VkResult create_pipeline(struct gpu *gpu, const struct pipeline_key *key,
-                                VkShaderModule module, VkPipelineCache cache, VkPipeline *ret) {
-    uint32_t count = key->constant_count + 1;
-    AUTO_FREE VkSpecializationMapEntry *entries = calloc(count, sizeof *entries);
-    AUTO_FREE uint32_t *values = calloc(count, sizeof *values);
-    VkSpecializationInfo constants = {count, entries, count * sizeof *values, values};
+                                const struct specialisation *given, VkShaderModule module,
+                                VkPipelineCache cache, VkPipeline *ret) {
+    uint32_t size = sizeof *given->values;
+    AUTO_FREE VkSpecializationMapEntry *entries = calloc(given->count, sizeof *entries);
+    VkSpecializationInfo constants = {given->count, entries, given->count * size, given->values};
     VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT subgroup_size = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT,
         .requiredSubgroupSize = gpu->caps.subgroup_size,
@@ -27,14 +28,10 @@ static VkResult create_pipeline(struct gpu *gpu, const struct pipeline_key *key,
         .layout = gpu->pipeline_layout,
     };
 
-    if (!entries || !values)
+    if (!entries)
         return VK_ERROR_OUT_OF_HOST_MEMORY;
-    for (uint32_t i = 0; i < count; i++) {
-        bool from_key = i < key->constant_count;
-        entries[i] = (VkSpecializationMapEntry){from_key ? i : CONSTANT_HIDE_PARAMETERS,
-                                                i * sizeof *values, sizeof *values};
-        values[i] = from_key ? key->constants[i] : gpu->hides_parameters;
-    }
+    for (uint32_t i = 0; i < given->count; i++)
+        entries[i] = (VkSpecializationMapEntry){given->ids[i], i * size, size};
     if (runs_in_full_subgroups(gpu, key)) {
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
         info.stage.pNext = gpu->pins_subgroups ? &subgroup_size : NULL;
@@ -42,24 +39,39 @@ static VkResult create_pipeline(struct gpu *gpu, const struct pipeline_key *key,
     return vkCreateComputePipelines(gpu->device, cache, 1, &info, NULL, ret);
 }
 
+static int load_module(struct gpu *gpu, const struct spirv *spirv,
+                       const struct specialisation *given, VkShaderModule *ret, struct error *err) {
+    VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO};
+    AUTO_FREE uint32_t *words = NULL;
+
+    if (spirv_prune(spirv, given, &words, &info.codeSize, err) < 0)
+        return -1;
+    info.pCode = words;
+    return VK_CHECK(gpu, vkCreateShaderModule(gpu->device, &info, NULL, ret), "load a shader", err);
+}
+
 int pipeline_compile(struct gpu *gpu, const struct pipeline_key *key, VkPipelineCache cache,
                      VkPipeline *ret, struct error *err) {
-    VkShaderModuleCreateInfo info = {
-        .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-        .codeSize = key->spirv->bytes,
-        .pCode = key->spirv->words,
-    };
+    uint32_t count = key->constant_count + 1;
+    AUTO_FREE uint32_t *ids = calloc(count, sizeof *ids);
+    AUTO_FREE uint32_t *values = calloc(count, sizeof *values);
+    struct specialisation given = {count, ids, values};
     VkShaderModule module;
 
+    if (!ids || !values)
+        return error_no_memory(err);
+    for (uint32_t i = 0; i < count; i++) {
+        bool from_key = i < key->constant_count;
+        ids[i] = from_key ? i : CONSTANT_HIDE_PARAMETERS;
+        values[i] = from_key ? key->constants[i] : gpu->hides_parameters;
+    }
     if (!caps_have(&gpu->caps, key->spirv->needs))
         return error_set(err, ERROR_UNSUPPORTED, "the shader needs features that the device lacks");
-    if (gpu_check_alive(gpu, err) < 0 ||
-        VK_CHECK(gpu, vkCreateShaderModule(gpu->device, &info, NULL, &module), "load a shader",
-                 err) < 0)
+    if (gpu_check_alive(gpu, err) < 0 || load_module(gpu, key->spirv, &given, &module, err) < 0)
         return -1;
 
     uint64_t start = clock_ns();
-    VkResult result = create_pipeline(gpu, key, module, cache, ret);
+    VkResult result = create_pipeline(gpu, key, &given, module, cache, ret);
     log_debug("compiled %zu bytes of SPIR-V in %.1f ms", key->spirv->bytes,
               (double)(clock_ns() - start) / NS_PER_MS);
     vkDestroyShaderModule(gpu->device, module, NULL);
