@@ -190,7 +190,7 @@ static void settle_open(struct call *call) {
 
 static int end_with_model(struct call *call, struct error *err) {
     struct connection *connection = call->connection;
-    uint64_t number = ++connection->service->last_handle;
+    uint64_t number = connection_next_handle(connection);
 
     call->reply.load->model = number;
     return handles_add(&connection->handles, number, HANDLE_MODEL, TAKE(call->model), err);
