@@ -142,6 +142,9 @@ static int lend_newest(struct lease *lease, const char *name, vki_error *err) {
         unlist(catalog, entry);
         entry = NULL;
     }
+    /* Nothing is stored under what cannot be a name. */
+    if (status == VKI_ERROR_INVALID_ARGUMENT)
+        err->code = VKI_ERROR_NOT_FOUND;
     if (status != VKI_OK)
         return -1;
     entry = entry ?: list(catalog, name, &model);
