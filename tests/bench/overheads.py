@@ -19,6 +19,7 @@ from onnx.helper import make_node
 from PIL import Image
 
 from tests.bench.frames import frame_and_tensor
+from tests.bench.http_jobs import time_relu
 from tests.bench.parts import Figure, Part, WrongResultError, make_parser, require_close, run_parts
 from tests.models.catalog import PHOTOGRAPHS
 from tests.models.store import (
@@ -30,6 +31,7 @@ from tests.models.store import (
     relative_l2,
 )
 from tests.support.daemon import CommandError, Daemon, start_daemon
+from tests.support.gateway import kserve_command, start_gateway
 from tests.support.jobs import make_model
 
 FP16 = ("--precision", "fp16")
@@ -107,6 +109,21 @@ def socket(arguments: Namespace) -> Iterator[Figure]:
     yield Figure("floor: the sleeping round trip and the fence", floor, "us")
     yield Figure("median over the floor", p50 - floor, "us", "35")
     yield Figure("99th percentile over the floor", p99 - floor, "us", "150")
+
+
+def kserve(arguments: Namespace) -> Iterator[Figure]:
+    """The job of the part `socket`, through the gateway on one connection."""
+    with new_daemon(arguments) as daemon:
+        relu = save_relu(daemon)
+        direct = median(run_program(arguments, "small_jobs", daemon.socket, relu)["latency"])
+        yield Figure("one operator from the C library, median", direct, "us")
+        daemon.json("add", "relu", relu)
+        with start_gateway(*kserve_command(daemon.socket, build=arguments.build)) as gateway:
+            for form in ("binary", "JSON"):
+                times = time_relu(gateway.address, "relu", RELU_ELEMENTS, form == "binary")
+                yield Figure(f"over HTTP with {form} tensors, median", median(times), "us")
+                yield Figure("  99th percentile", float(np.percentile(times, 99)), "us")
+                yield Figure("  added to the median", median(times) - direct, "us", "200")
 
 
 def wait_for_background(daemon: Daemon, limit: float) -> None:
@@ -308,7 +325,7 @@ def frames(arguments: Namespace) -> Iterator[Figure]:
 
 PARTS: dict[str, Part] = {
     part.__name__: part
-    for part in (socket, idle, restart, process, lengths, attention, pictures, frames)
+    for part in (socket, kserve, idle, restart, process, lengths, attention, pictures, frames)
 }
 
 
