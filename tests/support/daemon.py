@@ -76,7 +76,7 @@ class Daemon:
             options += ["-i", f"{name}={path}"]
         return options
 
-    def run(self, model: Path, *options: object) -> list[NDArray[Any]]:
+    def run(self, model: Path | str, *options: object) -> list[NDArray[Any]]:
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             reply = self.json("run", model, *options, "-o", folder)
             return [np.load(output["file"]) for output in reply["outputs"]]
