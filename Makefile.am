@@ -39,12 +39,9 @@ DAEMON_LDADD = libdaemon.a proto/libwire.la $(DAEMON_LIBS) -lm
 include shaders/files.am
 include proto/files.am
 include daemon/files.am
-include client/files.am
 include man/files.am
 include packaging/files.am
-include client/gateway/files.am
-include client/frigate/files.am
-include client/kserve/files.am
+include client/files.am
 include tests/files.am
 
 # `make tidy` runs clang-tidy on every C file that is not generated.

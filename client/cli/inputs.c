@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "client/support/job.h"
+#include "tensor_file.h"
+
 /* Splits "NAME=VALUE". Both may hold "=", so the longest name that the model has wins. */
 static struct input *find_named(struct inputs *inputs, const char *word, const char **ret_value) {
     struct input *found = NULL;
@@ -218,7 +221,6 @@ int input_bind(const struct session *session, struct input *input, struct canvas
     const struct array *array = &input->array;
     vki_tensor tensor = {
         .dtype = array->dtype, .rank = array->shape.rank, .shape = array->shape.dims};
-    vki_status status = VKI_OK;
 
     if (picture->pixels && session->options->tile > 0)
         return 0;
@@ -229,11 +231,10 @@ int input_bind(const struct session *session, struct input *input, struct canvas
         return input_bind_canvas(session, input, canvas, err);
     }
     if (array->data)
-        status = vki_job_copy_input(session->job, input->index, tensor.dtype, tensor.rank,
-                                    tensor.shape, array->data, err);
-    else if (input->has_shape)
-        status = vki_job_set_input(session->job, input->index, &tensor, err);
-    return status == VKI_OK ? 0 : -1;
+        return job_copy_array(session->job, input->index, array, err);
+    if (input->has_shape && vki_job_set_input(session->job, input->index, &tensor, err) != VKI_OK)
+        return -1;
+    return 0;
 }
 
 int inputs_bind(const struct session *session, struct inputs *inputs, vki_error *err) {

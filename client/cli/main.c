@@ -2,14 +2,10 @@
 #include <string.h>
 
 #include "print.h"
+#include "private_daemon.h"
 #include "session.h"
 
-enum exit_status {
-    EXIT_DONE = 0,
-    EXIT_FAILED = 1,
-    EXIT_USAGE = 2,
-    EXIT_NO_DAEMON = 3,
-};
+#define EXIT_NO_DAEMON 3
 
 #define GENERAL_OPTIONS (OPTION_BIT(SOCKET) | OPTION_BIT(JSON))
 #define MODEL_OPTIONS                                                                     \
@@ -146,20 +142,20 @@ static int execute(struct session *session, vki_error *err) {
     return command->run(session, err);
 }
 
-static enum exit_status report_failure(const struct session *session, const vki_error *err) {
+static int report_failure(const struct session *session, const vki_error *err) {
     vki_error ignored;
 
     if ((session->options->given & OPTION_BIT(JSON)) && !session->has_answered)
         print_json(stdout, json_pack("{so}", "error", json_from_error(err)), &ignored);
     fflush(stdout);
-    if (err->code == VKI_ERROR_NO_DAEMON || err->code == VKI_ERROR_DISCONNECTED)
-        session_print_daemon_log(session);
+    if (daemon_is_away(err))
+        private_daemon_print_log(session->daemon_log);
     fputs("vkinfer: ", stderr);
     print_text(stderr, err->text);
     fputs(err->code == ERROR_USAGE ? "\nTry 'vkinfer --help'.\n" : "\n", stderr);
     if (err->code == ERROR_USAGE)
         return EXIT_USAGE;
-    return err->code == VKI_ERROR_NO_DAEMON ? EXIT_NO_DAEMON : EXIT_FAILED;
+    return err->code == VKI_ERROR_NO_DAEMON ? EXIT_NO_DAEMON : EXIT_FAILURE;
 }
 
 int main(int argc, char **argv) {
@@ -175,5 +171,5 @@ int main(int argc, char **argv) {
         error_format(&err, VKI_ERROR_IO, "cannot write to standard output: %m");
         return report_failure(&session, &err);
     }
-    return EXIT_DONE;
+    return EXIT_SUCCESS;
 }

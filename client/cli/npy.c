@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "array.h"
+#include "tensor_file.h"
 
 #define SIGNATURE "\x93NUMPY"
 enum {

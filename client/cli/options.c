@@ -6,6 +6,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "client/support/arguments.h"
+
 #define LIMIT_BENCH_CLIENTS 1024
 #define LIMIT_BENCH_SECONDS 3600
 #define LIMIT_JOBS 64
@@ -62,33 +64,6 @@ static const struct option long_options[OPTION_COUNT + 1] = {
 
 const char *option_name(enum option_id id) {
     return long_options[id].name;
-}
-
-/* `choices` is "a|b|c", which stand for `first` and the numbers after it. */
-static int parse_choice(const char *text, const char *choices, unsigned first, unsigned *ret,
-                        vki_error *err) {
-    unsigned value = first;
-
-    for (const char *choice = choices; *choice; choice += strspn(choice, "|"), value++) {
-        size_t length = strcspn(choice, "|");
-        if (strlen(text) == length && strncasecmp(text, choice, length) == 0) {
-            *ret = value;
-            return 0;
-        }
-        choice += length;
-    }
-    return fail_usage(err, "'%s' is not one of %s", text, choices);
-}
-
-static int parse_count(const char *text, uint32_t least, uint32_t most, uint32_t *ret,
-                       vki_error *err) {
-    char *end = NULL;
-    unsigned long long value = strtoull(text, &end, 10);
-
-    if (!isdigit((unsigned char)*text) || *end || value < least || value > most)
-        return fail_usage(err, "'%s' is not a whole number from %u to %u", text, least, most);
-    *ret = (uint32_t)value;
-    return 0;
 }
 
 static int parse_positive(const char *text, double most, double *ret, vki_error *err) {
@@ -199,7 +174,7 @@ static int take_option(struct options *options, enum option_id id, const char *t
     case OPTION_SOCKET:
         return keep_path(text, &options->socket, err);
     case OPTION_PRECISION:
-        return parse_choice(text, "model|fp32|fp16", VKI_PRECISION_MODEL, &options->precision, err);
+        return parse_precision(text, &options->precision, err);
     case OPTION_SHAPE:
         return append(&options->shapes, text);
     case OPTION_INPUT:

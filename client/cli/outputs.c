@@ -4,6 +4,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "client/support/job.h"
+#include "tensor_file.h"
+
 enum {
     FILE_STEM_MAX = 100
 };
@@ -16,13 +19,8 @@ int outputs_collect(const struct session *session, struct outputs *outputs, vki_
         return fail_no_memory(err);
     outputs->count = count;
     for (size_t i = 0; i < count; i++) {
-        const vki_tensor *tensor = vki_job_output(session->job, i);
-        struct array *array = &outputs->items[i].array;
-
         outputs->items[i].name = vki_model_output(session->model, i)->name;
-        array->dtype = tensor->dtype;
-        array->shape = shape_of(tensor->rank, tensor->shape);
-        array->data = (void *)vki_job_output_data(session->job, i);
+        outputs->items[i].array = job_output_array(session->job, i);
     }
     return 0;
 }
@@ -55,21 +53,19 @@ static bool is_taken(const struct outputs *outputs, size_t index, const char *pa
 }
 
 static int name_file(struct outputs *outputs, size_t index, const char *folder, vki_error *err) {
-    const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
     char stem[FILE_STEM_MAX + 1];
-    char *path = NULL;
+    char suffix[sizeof "+18446744073709551615.npy"];
 
     make_stem(outputs->items[index].name, stem);
-    int length = asprintf(&path, "%s%s%s.npy", folder, slash, stem);
-    if (length >= 0 && is_taken(outputs, index, path)) {
+    char *path = path_join(folder, stem, ".npy");
+    if (path && is_taken(outputs, index, path)) {
         free(path);
         /* No stem has a "+", so this one is free. */
-        length = asprintf(&path, "%s%s%s+%zu.npy", folder, slash, stem, index);
+        (void)snprintf(suffix, sizeof suffix, "+%zu.npy", index);
+        path = path_join(folder, stem, suffix);
     }
-    if (length < 0)
-        return fail_no_memory(err);
     outputs->items[index].file = path;
-    return 0;
+    return path ? 0 : fail_no_memory(err);
 }
 
 static int write_folder(struct outputs *outputs, const char *folder, vki_error *err) {

@@ -1,7 +1,7 @@
 /* Decoded pictures. Alpha is dropped, and colour profiles are ignored, as they are in training. */
 #pragma once
 
-#include "file.h"
+#include "client/support/file.h"
 
 #define LIMIT_PICTURE_PIXELS (UINT32_C(1) << 28)
 

@@ -2,8 +2,8 @@
  * does the work; this turns the command's options and defaults into the library's. */
 #pragma once
 
-#include "array.h"
 #include "canvas.h"
+#include "client/support/array.h"
 
 enum resize_mode {
     RESIZE_DEFAULT,

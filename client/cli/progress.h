@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "common.h"
+#include "client/support/common.h"
 
 struct progress {
     pthread_mutex_t lock;

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#define UTF8_BOM "\xef\xbb\xbf"
 /* How far from 1 the sum of a softmax in half precision may be. */
 #define PROBABILITY_SUM_TOLERANCE 0.01
 
@@ -17,8 +16,7 @@ int labels_read(const char *path, struct labels *labels, vki_error *err) {
         return fail_file(err, "not UTF-8 text (UTF-16, perhaps); save it as UTF-8");
     while (length > 0 && strchr("\r\n \t", at[length - 1]))
         at[--length] = '\0';
-    if (strncmp(at, UTF8_BOM, strlen(UTF8_BOM)) == 0)
-        at += strlen(UTF8_BOM);
+    at += byte_order_mark_size(labels->text);
     labels->names = calloc(length + 1, sizeof *labels->names);
     if (!labels->names)
         return fail_no_memory(err);

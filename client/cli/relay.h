@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "common.h"
+#include "client/support/common.h"
 
 struct relay {
     /* One at a time, in order. False at the end. One that waits must heed `stopped`. */

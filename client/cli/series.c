@@ -188,10 +188,8 @@ static int print_result(const struct lane *lane, vki_error *err) {
 
 /* The next file would fail in the same way, and a stream cannot leave a frame out. */
 static bool is_fatal(const struct lane *lane) {
-    int code = lane->error.code;
-
-    return lane->result != 0 && (lane->series->listing.count == 0 || code == ERROR_USAGE ||
-                                 code == VKI_ERROR_NO_DAEMON || code == VKI_ERROR_DISCONNECTED);
+    return lane->result != 0 && (lane->series->listing.count == 0 ||
+                                 lane->error.code == ERROR_USAGE || daemon_is_away(&lane->error));
 }
 
 static int deliver(void *argument, vki_error *err) {

@@ -26,8 +26,6 @@ int session_open(const struct session *session, vki_precision precision, uint32_
 /* Loads the operand, and makes a job for it. */
 int session_load(struct session *session, vki_error *err);
 int session_new_job(struct session *session, vki_error *err);
-/* Passes on to standard error what a private daemon has said. */
-void session_print_daemon_log(const struct session *session);
 void session_clear(struct session *session);
 
 /* The commands. Each gets a connected session, with the model loaded if it takes one. */

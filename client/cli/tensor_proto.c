@@ -2,7 +2,7 @@
  * `raw_data` or in the repeated field for their type, packed or not. */
 #include <string.h>
 
-#include "array.h"
+#include "tensor_file.h"
 
 enum wire_type {
     WIRE_VARINT = 0,

@@ -1,7 +1,7 @@
 /* From a detector's outputs to the rows that Frigate reads. It needs no daemon. */
 #pragma once
 
-#include "client/cli/array.h"
+#include "client/support/array.h"
 
 #define DETECTIONS_MAX 20
 #define DETECTOR_OUTPUTS_MAX 3

@@ -1,6 +1,8 @@
 #include "detector.h"
 
-#include "client/gateway/job.h"
+#include <string.h>
+
+#include "client/support/job.h"
 
 /* D-FINE scales its boxes by this second input. */
 #define SIZES_INPUT "orig_target_sizes"

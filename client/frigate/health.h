@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "client/cli/common.h"
+#include "client/support/common.h"
 
 struct health {
     uint64_t failures, unlogged;

@@ -1,7 +1,6 @@
 /* vkinfer-frigate: an object detector for the Frigate camera recorder, over ZeroMQ. */
-#include <string.h>
-
 #include "client/gateway/service.h"
+#include "client/support/arguments.h"
 #include "server.h"
 
 #define NAME "vkinfer-frigate"
@@ -40,19 +39,6 @@ static const struct option options[] = {
     "  --precision model|fp32|fp16\n"                                 \
     "\n"                                                              \
     "See " NAME "(8).\n"
-
-static int parse_precision(const char *text, vki_precision *ret, vki_error *err) {
-    static const char *const names[] = {[VKI_PRECISION_MODEL] = "model",
-                                        [VKI_PRECISION_FP32] = "fp32",
-                                        [VKI_PRECISION_FP16] = "fp16"};
-
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (strcmp(names[i], text) == 0) {
-            *ret = (vki_precision)i;
-            return 0;
-        }
-    return fail_usage(err, "'%s' is not model, fp32 or fp16", text);
-}
 
 static int set_option(void *context, int option, const char *argument, vki_error *err) {
     struct settings *settings = context;

@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "client/cli/file.h"
+#include "client/support/file.h"
 
 struct shelf {
     int state_fd, models_fd;

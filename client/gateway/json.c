@@ -1,13 +1,11 @@
 #include "json.h"
 
-#include <string.h>
+#include "client/support/text.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define LIMIT_ELEMENTS INT32_MAX
 
 int json_read_object(struct bytes text, json_t **ret, vki_error *err) {
-    const size_t mark = strlen(BYTE_ORDER_MARK);
-    size_t skip = text.size >= mark && memcmp(text.data, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
+    const size_t skip = byte_order_mark_size(text);
     json_error_t error;
 
     if (text.size == 0)

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "client/cli/array.h"
+#include "client/support/array.h"
 
 #define fail_request(err, ...) fail(err, VKI_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 

@@ -9,11 +9,10 @@
 #include <syslog.h>
 #include <systemd/sd-daemon.h>
 
-#include "client/cli/print.h"
+#include "client/support/text.h"
 
 enum {
-    EXIT_USAGE = 2,
-    LINE_BYTES = 2048,
+    LINE_BYTES = 2048
 };
 
 int service_begin(int *ret_stop_fd, vki_error *err) {

@@ -3,7 +3,7 @@
 
 #include <getopt.h>
 
-#include "client/cli/common.h"
+#include "client/support/common.h"
 
 /* Call it before any thread starts. `*ret_stop_fd` becomes readable on SIGTERM or SIGINT. */
 int service_begin(int *ret_stop_fd, vki_error *err);
@@ -22,8 +22,3 @@ void service_ready(void);
 typedef int (*option_setter)(void *settings, int option, const char *argument, vki_error *err);
 int service_parse_options(int argc, char **argv, const struct option *options, const char *usage,
                           option_setter set, void *settings, vki_error *err);
-
-/* Whether a call failed because the daemon is not there. */
-static inline bool daemon_is_away(const vki_error *err) {
-    return err->code == VKI_ERROR_NO_DAEMON || err->code == VKI_ERROR_DISCONNECTED;
-}

@@ -1,9 +1,8 @@
 #include "catalog.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <utlist.h>
-
-#include "client/cli/print.h"
 
 #define RECHECK_MS 1000.0
 #define LIMIT_IDLE_BYTES ((size_t)256 << 20)

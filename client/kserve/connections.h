@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "client/cli/common.h"
+#include "client/support/common.h"
 
 struct connection {
     int fd;

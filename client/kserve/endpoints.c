@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "client/cli/print.h"
+#include "client/support/to_json.h"
 #include "tensors.h"
 
 #define PLATFORM "onnx_onnxv1"

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <syslog.h>
 
-#include "client/cli/print.h"
 #include "client/gateway/service.h"
+#include "client/support/to_json.h"
 #include "endpoints.h"
 #include "headers.h"
 #include "listener.h"

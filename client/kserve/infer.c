@@ -1,5 +1,5 @@
 /* An inference request becomes one job. */
-#include "client/gateway/job.h"
+#include "client/support/job.h"
 #include "endpoints.h"
 #include "tensors.h"
 

@@ -1,7 +1,6 @@
 /* The daemon's metrics, then the gateway's own. */
 #include <inttypes.h>
 
-#include "client/cli/print.h"
 #include "endpoints.h"
 
 #define PREFIX "vkinfer_kserve_"

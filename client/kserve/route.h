@@ -1,7 +1,7 @@
 /* From a request's method and path to what it asks for. */
 #pragma once
 
-#include "client/cli/common.h"
+#include "client/support/common.h"
 
 #define MODEL_NAME_MAX 127
 

@@ -1,13 +1,13 @@
 #include "settings.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <string.h>
 
 #include "client/gateway/service.h"
+#include "client/support/arguments.h"
+#include "client/support/text.h"
 
 #define MIB (UINT64_C(1) << 20)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
     LIMIT_MIB = 1 << 20,
@@ -68,14 +68,13 @@ static const char usage[] =
     "\n"
     "See vkinfer-kserve(8).\n";
 
-static int parse_count(const char *text, uint64_t most, uint64_t unit, uint64_t *ret,
+static int parse_limit(const char *text, uint32_t most, uint64_t unit, uint64_t *ret,
                        vki_error *err) {
-    char *end = NULL;
-    uint64_t value = strtoull(text, &end, 10);
+    uint32_t count = 0;
 
-    if (!isdigit((unsigned char)*text) || *end || value < 1 || value > most)
-        return fail_usage(err, "'%s' is not a whole number from 1 to %" PRIu64, text, most);
-    *ret = value * unit;
+    if (parse_count(text, 1, most, &count, err) != 0)
+        return -1;
+    *ret = count * unit;
     return 0;
 }
 
@@ -85,9 +84,7 @@ static int read_text(const char *path, struct bytes *text, vki_error *err) {
     if (file_read(path, text, err) != 0)
         return fail_within(err, "%s", path);
 
-    const char *start = (char *)text->data;
-    if (strncmp(start, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        start += strlen(BYTE_ORDER_MARK);
+    const char *start = (char *)text->data + byte_order_mark_size(*text);
     start += strspn(start, " \t\r\n");
     text->size -= (size_t)(start - (char *)text->data);
     memmove(text->data, start, text->size);
@@ -130,13 +127,13 @@ static int set_option(void *context, int option, const char *argument, vki_error
     case OPTION_KEY:
         return read_text(argument, &settings->key, err);
     case OPTION_BODY:
-        return parse_count(argument, LIMIT_MIB, MIB, &settings->max_body_bytes, err);
+        return parse_limit(argument, LIMIT_MIB, MIB, &settings->max_body_bytes, err);
     case OPTION_MEMORY:
-        return parse_count(argument, LIMIT_MIB, MIB, &settings->max_memory_bytes, err);
+        return parse_limit(argument, LIMIT_MIB, MIB, &settings->max_memory_bytes, err);
     case OPTION_CONNECTIONS:
-        return parse_count(argument, LIMIT_CONNECTIONS, 1, &settings->max_connections, err);
+        return parse_limit(argument, LIMIT_CONNECTIONS, 1, &settings->max_connections, err);
     default:
-        return parse_count(argument, LIMIT_TIMEOUT_S, 1, &settings->timeout_s, err);
+        return parse_limit(argument, LIMIT_TIMEOUT_S, 1, &settings->timeout_s, err);
     }
 }
 

@@ -1,7 +1,7 @@
 /* The command line, and the files that it names. */
 #pragma once
 
-#include "client/cli/file.h"
+#include "client/support/file.h"
 
 struct settings {
     const char *socket, *listen;

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "client/cli/print.h"
+#include "client/support/to_json.h"
 
 enum {
     /* Upper bounds, in bytes, of jansson's value and of its text in a buffer that doubles. */

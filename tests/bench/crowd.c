@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/cli/common.h"
+#include "client/support/common.h"
 
 #define WARM_UP_MS 150.0
 

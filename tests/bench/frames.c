@@ -4,7 +4,7 @@
  * the call to the result, and "NAME_gpu MS". */
 #include <string.h>
 
-#include "client/cli/file.h"
+#include "client/support/file.h"
 
 #define SECONDS 1.0
 #define LETTERBOX_GREY (114.0F / 255)

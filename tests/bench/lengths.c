@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "client/cli/common.h"
+#include "client/support/common.h"
 
 enum {
     LENGTH_MAX = 512,

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/cli/common.h"
+#include "client/support/common.h"
 
 #define SERIES_MS 500.0
 #define WARM_UP_MS 300.0

@@ -1,5 +1,5 @@
 /* The command line's files of tensors: .npy, and ONNX's TensorProto. */
-#include "client/cli/array.h"
+#include "client/cli/tensor_file.h"
 #include "tests/fuzz/target.h"
 
 /* No element takes less than a byte of the file, so a small file cannot ask for much memory. */

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/cli/common.h"
+#include "client/support/common.h"
 
 #define TOLERANCE 1e-4
 

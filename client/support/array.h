@@ -1,4 +1,4 @@
-/* Dense, row-major tensors in the client's own memory, and the files that hold them. */
+/* Dense, row-major tensors in the client's own memory. */
 #pragma once
 
 #include "file.h"
@@ -39,12 +39,3 @@ struct shape_text {
     char text[LIMIT_RANK * 21 + 1];
 };
 struct shape_text shape_format(const struct shape *shape);
-
-/* NumPy's format, versions 1 to 3, in either byte order and either memory order. */
-bool npy_detect(struct bytes file);
-int npy_decode(struct bytes file, struct array *ret, vki_error *err);
-int npy_write(const char *path, const struct array *array, vki_error *err);
-
-/* ONNX's TensorProto. It has no signature: any well-formed message with a type is taken for one. */
-bool tensor_proto_detect(struct bytes file);
-int tensor_proto_decode(struct bytes file, struct array *ret, vki_error *err);

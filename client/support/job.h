@@ -1,9 +1,7 @@
 /* A job's tensors as arrays. */
 #pragma once
 
-#include <string.h>
-
-#include "client/cli/array.h"
+#include "array.h"
 
 static inline int job_copy_array(vki_job *job, size_t index, const struct array *array,
                                  vki_error *err) {
@@ -16,8 +14,7 @@ static inline int job_copy_array(vki_job *job, size_t index, const struct array 
 /* A wanted output of a run that succeeded. The data stays the job's. */
 static inline struct array job_output_array(const vki_job *job, size_t index) {
     const vki_tensor *tensor = vki_job_output(job, index);
-    struct array array = {tensor->dtype, {tensor->rank}, (void *)vki_job_output_data(job, index)};
 
-    memcpy(array.shape.dims, tensor->shape, tensor->rank * sizeof *tensor->shape);
-    return array;
+    return (struct array){tensor->dtype, shape_of(tensor->rank, tensor->shape),
+                          (void *)vki_job_output_data(job, index)};
 }

@@ -1,5 +1,5 @@
-/* What every file of the command-line client uses. A function that can fail returns -1 and fills
- * in the caller's error; only main() reports it. */
+/* What every file of the command and the gateways uses. A function that can fail returns -1 and
+ * fills in the caller's error; only main() reports it. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +16,7 @@
 
 /* Beside the library's codes: a mistake on the command line. */
 #define ERROR_USAGE (-1)
+#define EXIT_USAGE 2
 
 void error_format(vki_error *err, int code, const char *format, ...) PRINTF_LIKE(3, 4);
 void error_prefix(vki_error *err, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -53,6 +54,23 @@ DEFINE_RELEASE(vki_model)
 DEFINE_RELEASE(vki_buffer)
 DEFINE_RELEASE(vki_job)
 DEFINE_RELEASE(vki_report)
+
+static inline int64_t field_integer(const vki_report *record, const char *name) {
+    return vki_report_integer(vki_report_get(record, name));
+}
+
+static inline double field_real(const vki_report *record, const char *name) {
+    return vki_report_real(vki_report_get(record, name));
+}
+
+static inline const char *field_text(const vki_report *record, const char *name) {
+    return vki_report_text(vki_report_get(record, name)) ?: "";
+}
+
+/* Whether a call failed because the daemon is not there. */
+static inline bool daemon_is_away(const vki_error *err) {
+    return err->code == VKI_ERROR_NO_DAEMON || err->code == VKI_ERROR_DISCONNECTED;
+}
 
 /* Monotonic milliseconds. */
 double now_ms(void);
