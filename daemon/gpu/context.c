@@ -73,9 +73,13 @@ static int open_context(struct gpu *gpu, const struct gpu_config *config, struct
     if (descriptor_pools_init(gpu, err) < 0 || memory_pools_new(gpu, &gpu->memory, err) < 0 ||
         pipeline_registry_new(gpu, &gpu->pipelines, err) < 0)
         return -1;
-    if (pipeline_cache_new(gpu, &physical, config->cache_directory, &gpu->pipeline_cache, err) < 0)
+    if (pipeline_cache_new(gpu, &physical, config->cache_directory, &gpu->pipeline_cache, err) <
+            0 ||
+        fragments_survey(gpu, &gpu->caps.fragments, err) < 0)
         return -1;
-    return fragments_survey(gpu, &gpu->caps.fragments, err);
+    /* The survey's report is no client's traffic. */
+    gpu->to_host_bytes = 0;
+    return 0;
 }
 
 int gpu_new(const struct gpu_config *config, struct gpu **ret, struct error *err) {
