@@ -29,7 +29,8 @@ enum match {
 
 struct choices {
     /* Finds the entry for `key`, or failing that the one of the same family and detail with the
-     * nearest global size. The variant need not be valid: the compiler checks it. Any thread. */
+     * nearest global size, if that is near. The variant need not be valid: the compiler checks it.
+     * Any thread. */
     enum match (*find)(const struct choices *choices, const struct tuning_key *key,
                        struct variant *ret);
 };

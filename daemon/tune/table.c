@@ -6,6 +6,10 @@
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
+/* The product of the ratios of two sizes, axis by axis, past which one's winner is a worse guess
+ * for the other than its default. */
+#define FARTHEST_RATIO 1.5F
+
 struct entry {
     struct tuned tuned;
     float log_size[3];
@@ -99,7 +103,8 @@ int table_put(struct table *table, const struct tuning_key *key, const struct va
 
 enum match table_find(const struct table *table, const struct tuning_key *key, struct tuned *ret) {
     const struct group *group = find_group(table, group_id(key));
-    float least = INFINITY;
+    enum match match = MATCH_NONE;
+    float least = log2f(FARTHEST_RATIO);
     float wanted[3];
 
     if (!group || group->entries.count == 0)
@@ -117,8 +122,9 @@ enum match table_find(const struct table *table, const struct tuning_key *key, s
             distance += fabsf(entry->log_size[axis] - wanted[axis]);
         if (distance < least) {
             least = distance;
+            match = MATCH_NEAREST;
             *ret = entry->tuned;
         }
     }
-    return MATCH_NEAREST;
+    return match;
 }

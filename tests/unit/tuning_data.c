@@ -32,10 +32,14 @@ Test(tuning_table, finds_the_exact_size_or_the_nearest_by_ratio) {
     put(&table, key_of(64, 1000), 3);
     cr_assert_eq(table.count, 3);
     expect(&table, key_of(10, 64), MATCH_EXACT, 1);
-    expect(&table, key_of(90, 64), MATCH_NEAREST, 1);
-    expect(&table, key_of(110, 64), MATCH_NEAREST, 2);
-    expect(&table, key_of(50, 700), MATCH_NEAREST, 3);
-    expect(&table, key_of(0, 0), MATCH_NEAREST, 1);
+    put(&table, key_of(1600, 64), 4);
+    expect(&table, key_of(14, 64), MATCH_NEAREST, 1);
+    expect(&table, key_of(1260, 64), MATCH_NEAREST, 2);
+    expect(&table, key_of(1270, 64), MATCH_NEAREST, 4);
+    expect(&table, key_of(56, 900), MATCH_NEAREST, 3);
+    expect(&table, key_of(16, 64), MATCH_NONE, 0);
+    expect(&table, key_of(50, 700), MATCH_NONE, 0);
+    expect(&table, key_of(0, 0), MATCH_NONE, 0);
     table_clear(&table);
     expect(&table, key_of(10, 64), MATCH_NONE, 0);
 }
