@@ -8,6 +8,7 @@
  * across + j * ACROSS of the values. Keys and values take turns in one tile of shared memory, and
  * each is on its way in registers while the other is in use. */
 #include "shaders/attention/attention.glsl"
+#include "shaders/include/grid.glsl"
 
 const uint ACROSS = TILE_KEYS / 4, DOWN = TILE_QUERIES / PART_QUERIES;
 const uint KEY_VECTORS = KEY_SIZE / 4, VALUE_VECTORS = VALUE_SIZE / 4;
@@ -152,8 +153,8 @@ void main() {
     if (workgroup_index() >= frame.group_count)
         return;
     find_tile(4);
-    down = gl_LocalInvocationID.x / ACROSS;
-    across = gl_LocalInvocationID.x % ACROSS;
+    across = place_in_grid(ACROSS, DOWN).x;
+    down = place_in_grid(ACROSS, DOWN).y;
 
     fetch_tile(0, false);
     load_queries();

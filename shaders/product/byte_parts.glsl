@@ -3,6 +3,7 @@
  *
  * The includer defines the three functions below. */
 #include "shaders/product/bytes.glsl"
+#include "shaders/include/grid.glsl"
 
 const uint THREADS_ACROSS = TILE_COLUMNS / PART_COLUMNS, THREADS_DOWN = TILE_ROWS / PART_ROWS;
 const uint PART_PACKS = PART_COLUMNS / 4, SUMS = PART_ROWS * PART_PACKS;
@@ -52,8 +53,8 @@ void make_tile() {
     if (workgroup_index() >= frame.group_count)
         return;
     find_tile();
-    across = gl_LocalInvocationID.x % THREADS_ACROSS;
-    down = gl_LocalInvocationID.x / THREADS_ACROSS;
+    across = place_in_grid(THREADS_ACROSS, THREADS_DOWN).x;
+    down = place_in_grid(THREADS_ACROSS, THREADS_DOWN).y;
 
     UNROLL(i, SUMS)
         totals[i] = uvec4(0);

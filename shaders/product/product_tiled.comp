@@ -8,6 +8,7 @@
 #define VECTOR_ELEMENTS 4
 #define NO_WIDE_STEPS
 #include "shaders/product/tile.glsl"
+#include "shaders/include/grid.glsl"
 
 const uint THREADS_ACROSS = TILE_COLUMNS / PART_COLUMNS, THREADS_DOWN = TILE_ROWS / PART_ROWS;
 const uint PART_PACKS = PART_COLUMNS / 4, SUMS = PART_ROWS * PART_PACKS;
@@ -75,8 +76,8 @@ void main() {
     if (workgroup_index() >= frame.group_count)
         return;
     find_tile();
-    across = gl_LocalInvocationID.x % THREADS_ACROSS;
-    down = gl_LocalInvocationID.x / THREADS_ACROSS;
+    across = place_in_grid(THREADS_ACROSS, THREADS_DOWN).x;
+    down = place_in_grid(THREADS_ACROSS, THREADS_DOWN).y;
 
     UNROLL(i, SUMS)
         sums[i] = vec4(0);
