@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections import deque
+from collections import Counter, deque
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from socket import socket
@@ -145,12 +145,15 @@ def resident_mib(process: Path) -> int:
     return int(found[1]) >> 10
 
 
-def count_descriptors(process: Path) -> int:
+def open_files(daemon: Daemon) -> Counter[str]:
+    """By name, with sockets and pipes by their kind."""
+    links = Path(f"/proc/{daemon.process.pid}/fd").iterdir()
+    return Counter(re.sub(r":\[\d+\]", "", link.resolve().name) for link in links)
+
+
+def count_descriptors(daemon: Daemon) -> int:
     """Each loaded model keeps its file open, and how many are loaded is a matter of chance."""
-    count = 0
-    for link in (process / "fd").iterdir():
-        count += link.resolve().suffix != ".onnx"
-    return count
+    return sum(count for name, count in open_files(daemon).items() if not name.endswith(".onnx"))
 
 
 def measure(daemon: Daemon, jobs: int) -> Sample:
@@ -167,7 +170,7 @@ def measure(daemon: Daemon, jobs: int) -> Sample:
         resident,
         resident_mib(process),
         status["memory"]["allocated_bytes"] // MIB,
-        count_descriptors(process),
+        count_descriptors(daemon),
         (process / "maps").read_text().count("/memfd:vkinfer"),
     )
 
@@ -213,8 +216,7 @@ def leftovers(daemon: Daemon) -> list[str]:
     found = [
         f"{group} {name}: {status[group][name]}" for group, name in held if status[group][name]
     ]
-    links = Path(f"/proc/{daemon.process.pid}/fd").iterdir()
-    return found + [f"{link} is open" for link in links if link.resolve().suffix == ".onnx"]
+    return found + [f"{name} is open" for name in open_files(daemon) if name.endswith(".onnx")]
 
 
 def soak(options: argparse.Namespace) -> list[str]:
@@ -225,6 +227,7 @@ def soak(options: argparse.Namespace) -> list[str]:
         crowd = Crowd(daemon, random.Random(options.seed))
         samples: list[Sample] = []
         jobs = 0
+        at_start = open_files(daemon)
         print(*(f"{field.name:>13}" for field in fields(Sample)))
         try:
             for _ in range(PHASES):
@@ -240,6 +243,7 @@ def soak(options: argparse.Namespace) -> list[str]:
             f"{status['jobs']['batched']} jobs in batches, {status['jobs']['failed']} given up"
         )
         problems = leftovers(daemon) + ([] if options.no_levels else growths(samples))
+        print("opened since the start:", dict(open_files(daemon) - at_start))
         if daemon.stop() != 0:
             problems.append(f"the daemon did not stop cleanly:\n{daemon.log()[-4000:]}")
         return problems

@@ -82,9 +82,8 @@ class Daemon:
             return [np.load(output["file"]) for output in reply["outputs"]]
 
     def processor_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        user, system = map(int, fields[11:13])
-        return (user + system) / os.sysconf("SC_CLK_TCK")
+        """The clock is that of clock_getcpuclockid(), which is finer than /proc's ticks."""
+        return time.clock_gettime(~self.process.pid << 3 | 2)
 
     def reload(self, config: str) -> str:
         """Replaces the configuration file, sends SIGHUP, and gives what the daemon logs of it."""
