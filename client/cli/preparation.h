@@ -48,7 +48,7 @@ int prepare_input(vki_job *job, struct picture_input input, const struct canvas 
 /* The one picture that a tensor holds. */
 struct picture_output {
     vki_dtype dtype;
-    vki_layout layout;
+    vki_channel_order layout;
     uint32_t channels;
     struct extent size;
 };

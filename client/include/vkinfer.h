@@ -7,15 +7,16 @@
  * Lifetimes. Handles may be freed in any order, and every vki_*_free() takes NULL. A job keeps its
  * model and buffers alive. Handles do not work in the child of a fork(), except to be freed.
  *
- * Threads. Clients, models, buffers, events and reports may be used by any number of threads at
- * once. A job belongs to one thread at a time. The library starts no thread of its own.
+ * Threads. Clients, models, buffers, images, events and reports may be used by any number of
+ * threads at once. A job belongs to one thread at a time. The library starts no thread of its own.
  *
  * Options. An options struct starts with its own size, so that it can grow. Zero is the default
  * of every other field, and a NULL pointer stands for all the defaults:
  *
  *     vki_model_options options = {.size = sizeof options, .precision = VKI_PRECISION_FP16};
  *
- * Later releases add values to the enumerations, and fields to the end of options and vki_port. */
+ * Later releases add values to the enumerations, and fields to the end of options, vki_port and
+ * vki_picture_info. A field or value that the library does not know is VKI_ERROR_UNSUPPORTED. */
 #ifndef VKINFER_H
 #define VKINFER_H
 
@@ -457,11 +458,11 @@ typedef enum vki_clamp {
     VKI_CLAMP_BORDER = 1, /* `fill` */
 } vki_clamp;
 
-typedef enum vki_layout {
+typedef enum vki_channel_order {
     VKI_CHANNELS_ANY = 0, /* first, unless only the other way makes sense */
     VKI_CHANNELS_FIRST = 1,
     VKI_CHANNELS_LAST = 2,
-} vki_layout;
+} vki_channel_order;
 
 typedef enum vki_matrix {
     VKI_MATRIX_BT601 = 0,
@@ -470,7 +471,7 @@ typedef enum vki_matrix {
 
 typedef struct vki_picture_options {
     size_t size;
-    vki_layout layout;
+    vki_channel_order layout;
     uint32_t bgr; /* nonzero: the tensor's first channel is blue */
     /* Of NV12. Nonzero `full_range`: Y runs from 0 to 255 rather than from 16 to 235. */
     vki_matrix matrix;
@@ -514,7 +515,7 @@ typedef struct vki_picture_info {
     vki_dtype dtype;
     uint32_t rank;
     const int64_t *shape;
-    vki_layout layout;
+    vki_channel_order layout;
     uint32_t batch, channels, height, width;
     size_t placement_count; /* one for each crop */
     const vki_placement *placements;
@@ -569,7 +570,8 @@ int64_t vki_report_integer(const vki_report *node);
 double vki_report_real(const vki_report *node);
 const char *vki_report_text(const vki_report *node);
 
-/* Inspection and administration. All of these block, and the caller frees the report. */
+/* Inspection and administration. All of these block. The caller frees the report, or gives a
+ * NULL `ret` to do without. */
 
 typedef enum vki_effort {
     VKI_EFFORT_DEFAULT = 0,

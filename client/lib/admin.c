@@ -94,9 +94,10 @@ vki_status vki_cache_export(vki_client *client, int fd, vki_report **ret, vki_er
     struct call call = EMPTY_CALL(CACHE_EXPORT, cache_export);
 
     call.ret_fd = &exported;
-    TRY(vki_call(client, &call, &report, error));
+    TRY(vki_call(client, &call, ret ? &report : NULL, error));
     TRY(copy_file(exported, fd, error));
-    *ret = report;
+    if (ret)
+        *ret = report;
     report = NULL;
     return VKI_OK;
 }

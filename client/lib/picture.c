@@ -93,7 +93,7 @@ static bool is_channel_count(int64_t size) {
 }
 
 /* `dims` are the last three. */
-static vki_layout guess_layout(const int64_t *dims) {
+static vki_channel_order guess_layout(const int64_t *dims) {
     return !is_channel_count(dims[0]) && is_channel_count(dims[2]) ? VKI_CHANNELS_LAST
                                                                    : VKI_CHANNELS_FIRST;
 }

@@ -7,7 +7,7 @@ vki_status vki_job_set_options(vki_job *job, const vki_job_options *options, vki
     TRY(vki_job_check_idle(job, error));
     TRY(vki_options_read(&read, sizeof read, options, error));
     if (read.priority < VKI_PRIORITY_BACKGROUND || read.priority > VKI_PRIORITY_URGENT)
-        return fail_argument(error, "there is no priority %d", (int)read.priority);
+        return fail(error, VKI_ERROR_UNSUPPORTED, "there is no priority %d", (int)read.priority);
     job->options = read;
     return VKI_OK;
 }

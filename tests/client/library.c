@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 
 #include "tests/client/fixture.h"
 
@@ -150,4 +151,27 @@ Test(library, options_of_a_later_release_pass_while_their_new_fields_are_zero) {
     options.known.size = 0;
     cr_expect_eq(vki_buffer_new(client, 1, &options.known, &buffer, NULL),
                  VKI_ERROR_INVALID_ARGUMENT);
+}
+
+Test(library, a_value_of_a_later_release_is_unsupported) {
+    vki_buffer_options buffer_options = {sizeof buffer_options, .kind = VKI_BUFFER_DEVICE + 1};
+    vki_model_options model_options = {sizeof model_options, .precision = VKI_PRECISION_FP16 + 1};
+    vki_job_options job_options = {sizeof job_options, .priority = VKI_PRIORITY_URGENT + 1};
+    vki_buffer *buffer = NULL;
+    vki_model *other = NULL;
+    vki_job *job = new_job((struct dense){1, 1, 1});
+
+    cr_expect_eq(vki_buffer_new(client, 1, &buffer_options, &buffer, NULL), VKI_ERROR_UNSUPPORTED);
+    cr_expect_eq(vki_model_open(client, "a", &model_options, &other, NULL), VKI_ERROR_UNSUPPORTED);
+    cr_expect_eq(vki_job_set_options(job, &job_options, NULL), VKI_ERROR_UNSUPPORTED);
+    vki_job_free(job);
+}
+
+Test(library, a_report_may_be_left_out) {
+    FILE *export = tmpfile();
+
+    MUST(vki_client_gc, client, 0, NULL);
+    MUST(vki_cache_export, client, fileno(export), NULL);
+    cr_expect_gt(lseek(fileno(export), 0, SEEK_END), 0);
+    (void)fclose(export);
 }
