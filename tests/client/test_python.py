@@ -1,6 +1,9 @@
 """The Python package, as pip builds and installs it."""
 
+import ctypes
 import os
+import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +15,7 @@ from onnx import helper
 
 from tests.client import models
 from tests.ops.compare import random
+from tests.support.daemon import SOURCE
 from tests.support.jobs import make_model, reference_session
 
 
@@ -155,3 +159,31 @@ def test_many_picture_sizes_level_off(vkinfer, daemon):
     assert np.all(held_after(sizes[600:]) <= 1.1 * early)
     # Pipelines differ by how rows are aligned, not by their sizes.
     assert daemon.json("status")["pools"]["pipelines_misses"] - compiled <= 16
+
+
+def test_the_bindings_agree_with_the_header(vkinfer):
+    """The compiler checks each struct's layout and each error's number."""
+    library = vkinfer._library
+    other_names = {
+        "ErrorText": "vki_error",
+        "Plane": "__typeof__(((vki_image_layout *)0)->planes[0])",
+    }
+    claims = [f"VKI_ERROR_{code.name} == {code.value}" for code in vkinfer.ErrorCode]
+    for struct in ctypes.Structure.__subclasses__():
+        if struct.__module__ != library.__name__:
+            continue
+        name = struct.__name__
+        name = other_names.get(name, "vki" + re.sub("(?=[A-Z])", "_", name).lower())
+        claims.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
+        for field, _ in struct._fields_:
+            claims.append(f"offsetof({name}, {field}) == {getattr(struct, field).offset}")
+    assert any("vki_picture_options" in claim for claim in claims)
+
+    header = (SOURCE / "client/include/vkinfer.h").read_text()
+    assert len(re.findall(r"^ +VKI_ERROR_\w+ =", header, re.M)) == len(vkinfer.ErrorCode)
+    source = header + "".join(f'_Static_assert({claim}, "");\n' for claim in claims)
+    subprocess.run(["cc", "-fsyntax-only", "-xc", "-"], input=source, text=True, check=True)
+
+
+def test_status_has_the_fields_of_the_command(vkinfer, daemon):
+    assert vkinfer.Client().status().keys() == daemon.json("status").keys()

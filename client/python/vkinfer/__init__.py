@@ -16,7 +16,7 @@ from vkinfer._events import Event
 from vkinfer._library import lib as _lib
 from vkinfer._memory import Buffer, ExternalMemory, Image, Tensor
 from vkinfer._models import Stored
-from vkinfer._pictures import Picture, Placement
+from vkinfer._pictures import Box, Picture, Placement
 from vkinfer._scheduling import RunOptions
 from vkinfer._session import BoundJob, InferenceSession
 from vkinfer._signature import ModelMetadata, NodeArg
@@ -25,6 +25,7 @@ __version__: str = _lib.vki_version().decode()
 
 __all__ = [
     "BoundJob",
+    "Box",
     "Buffer",
     "Client",
     "Error",

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vkinfer._errors import Error, ErrorCode
-from vkinfer._library import Handle, StoreOptions, Tensor, UnloadOptions, ask, call, lib
+from vkinfer._errors import refuse
+from vkinfer._library import Handle, StoreOptions, Tensor, UnloadOptions, ask, call, decode, lib
 from vkinfer._models import PINNED, PathLike, Precision, Stored, encode_text, load
 
 Record = dict[str, Any]
@@ -69,15 +69,15 @@ class Administration(ABC):
     def gc(self, level: int = 50) -> int:
         """Returns the bytes freed."""
         if not 0 <= level <= 100:
-            raise Error(ErrorCode.INVALID_ARGUMENT, f"the level is {level}, not from 0 to 100")
+            raise refuse(f"the level is {level}, not from 0 to 100")
         return int(ask(lib.vki_client_gc, self._connection(), level)["freed_bytes"])
 
     def status(self) -> Record:
-        """The daemon's `pid` and `device`, and its counters in groups such as `memory`."""
+        """The daemon's `pid`, `socket` and `device`, and counters in groups such as `memory`."""
         status = dict(ask(lib.vki_client_status, self._connection()))
         for counter in status.pop("counters"):
             status.setdefault(counter["group"], {})[counter["name"]] = counter["value"]
-        return status
+        return status | {"socket": decode(lib.vki_client_socket(self._connection()))}
 
     def metrics(self) -> str:
         """In Prometheus's text format."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from vkinfer._errors import Error, ErrorCode
+from vkinfer._errors import Error, ErrorCode, refuse
 from vkinfer._library import Handle, Tensor, call, lib
 from vkinfer._signature import NodeArg
 
@@ -42,7 +42,7 @@ def size_of(shape: Sequence[int], dtype: DTypeLike) -> int:
         raise Error(ErrorCode.UNSUPPORTED, f"the type {element} is not supported")
     size = math.prod(map(int, shape)) * element.itemsize
     if min(shape, default=0) < 0 or size > np.iinfo(np.intp).max:
-        raise Error(ErrorCode.INVALID_ARGUMENT, f"the shape {shape} is negative or too large")
+        raise refuse(f"the shape {shape} is negative or too large")
     return size
 
 

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from vkinfer import _arrays, _library
 from vkinfer._administration import Administration
-from vkinfer._errors import Error, ErrorCode
+from vkinfer._errors import Error, ErrorCode, refuse
 from vkinfer._library import BufferOptions, ClientOptions, Handle, lib
 from vkinfer._memory import (
     KINDS,
@@ -18,7 +18,6 @@ from vkinfer._memory import (
     Tensor,
     check_number,
     image_layout,
-    refuse,
 )
 from vkinfer._models import PathLike, encode_text
 

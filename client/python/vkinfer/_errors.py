@@ -37,3 +37,7 @@ class Error(RuntimeError):
 
     def __str__(self) -> str:
         return self.text
+
+
+def refuse(text: str) -> Error:
+    return Error(ErrorCode.INVALID_ARGUMENT, text)

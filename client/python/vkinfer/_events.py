@@ -3,7 +3,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from vkinfer._errors import Error, ErrorCode
+from vkinfer._errors import ErrorCode, refuse
 from vkinfer._library import Handle, call, lib
 
 FOREVER = -1
@@ -33,5 +33,5 @@ class Event:
 
 def event_array(events: Sequence[Event]) -> Any:
     if not all(isinstance(event, Event) for event in events):
-        raise Error(ErrorCode.INVALID_ARGUMENT, "`after` is a sequence of events")
+        raise refuse("`after` is a sequence of events")
     return (ctypes.c_void_p * len(events))(*(event._handle._as_parameter_ for event in events))

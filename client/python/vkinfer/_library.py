@@ -11,6 +11,7 @@ from ctypes import (
     c_double,
     c_float,
     c_int,
+    c_int32,
     c_int64,
     c_size_t,
     c_uint8,
@@ -79,7 +80,7 @@ class Port(Structure):
     _fields_ = (
         ("name", c_char_p),
         ("dtype", c_int),
-        ("rank", c_int),
+        ("rank", c_int32),
         ("shape", POINTER(c_int64)),
         ("dim_names", POINTER(c_char_p)),
         ("optional", c_bool),
@@ -168,7 +169,10 @@ class PictureInfo(Structure):
         ("rank", c_uint32),
         ("shape", POINTER(c_int64)),
         ("layout", c_int),
-        ("sizes", c_uint32 * 4),
+        ("batch", c_uint32),
+        ("channels", c_uint32),
+        ("height", c_uint32),
+        ("width", c_uint32),
         ("placement_count", c_size_t),
         ("placements", POINTER(c_float * 4)),  # each has two boxes
     )
@@ -226,6 +230,7 @@ FALLIBLE: dict[str, tuple[Any, ...]] = {
 INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "version": (c_char_p,),
     "dtype_name": (c_char_p, c_int),
+    "client_socket": (c_char_p, HANDLE),
     "client_free": (None, HANDLE),
     "model_free": (None, HANDLE),
     "model_input": (POINTER(Port), HANDLE, c_size_t),

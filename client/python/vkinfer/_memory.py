@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from vkinfer import _arrays, _library
 from vkinfer._arrays import Array
-from vkinfer._errors import Error, ErrorCode
+from vkinfer._errors import refuse
 from vkinfer._events import Event, event_array
 from vkinfer._library import Handle, call, lib
 from vkinfer._pictures import FORMATS
@@ -26,10 +26,6 @@ Access = Literal["r", "w", "rw"]
 KINDS: tuple[Kind, ...] = ("host", "shared", "device")
 ACCESSES = {"r": 1, "w": 2, "rw": 3}
 LARGEST = 2**63 - 1
-
-
-def refuse(text: str) -> Error:
-    return Error(ErrorCode.INVALID_ARGUMENT, text)
 
 
 def check_number(name: str, value: int, largest: int = LARGEST) -> int:

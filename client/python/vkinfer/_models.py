@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Literal
 
-from vkinfer._errors import Error, ErrorCode
+from vkinfer._errors import Error, ErrorCode, refuse
 from vkinfer._library import Handle, ModelOptions, ask, lib
 
 PathLike = str | os.PathLike[str]
@@ -24,7 +24,7 @@ class Stored:
 def encode_text(text: PathLike) -> bytes:
     encoded = os.fsencode(text)
     if b"\0" in encoded:
-        raise Error(ErrorCode.INVALID_ARGUMENT, f"{text!r} holds a NUL")
+        raise refuse(f"{text!r} holds a NUL")
     return encoded
 
 
@@ -32,7 +32,7 @@ def load(
     client: Handle, source: PathLike | bytes | Stored, precision: str, pinned: bool = False
 ) -> Handle:
     if precision not in PRECISIONS:
-        raise Error(ErrorCode.INVALID_ARGUMENT, f"precision {precision!r} is not in {PRECISIONS}")
+        raise refuse(f"precision {precision!r} is not in {PRECISIONS}")
     options = ModelOptions(
         size=ctypes.sizeof(ModelOptions),
         precision=PRECISIONS.index(precision),

@@ -10,7 +10,7 @@ import numpy as np
 
 from vkinfer import _arrays
 from vkinfer._arrays import Array
-from vkinfer._errors import Error, ErrorCode
+from vkinfer._errors import refuse
 from vkinfer._library import Handle, ImageLayout, PictureOptions, call, lib
 
 Colour = float | Sequence[float]
@@ -87,18 +87,14 @@ class Picture:
     placements: list[Placement] = field(default_factory=list, init=False)
 
 
-def _refuse(text: str) -> Error:
-    return Error(ErrorCode.INVALID_ARGUMENT, text)
-
-
 def _choose_format(array: Array, given: str | None) -> str:
     if given is not None and given not in FORMATS:
-        raise _refuse(f"format {given!r} is not in {tuple(FORMATS)}")
+        raise refuse(f"format {given!r} is not in {tuple(FORMATS)}")
     channels = {2: (1,), 3: array.shape[2:]}.get(array.ndim, ())
     for name, (_, dtype, count) in FORMATS.items():
         if given in (None, name) and (array.dtype.name, channels) == (dtype, (count,)):
             return name
-    raise _refuse(f"{array.dtype} {array.shape} is not an image of format {given or 'any'!r}")
+    raise refuse(f"{array.dtype} {array.shape} is not an image of format {given or 'any'!r}")
 
 
 def _find_rows(client: Handle, array: Array) -> tuple[Handle, int] | None:
@@ -120,19 +116,19 @@ def _stash(client: Handle, job: Handle, index: int, array: Array) -> Array:
 def _wrap(client: Handle, picture: Picture, stash: tuple[Handle, int] | None) -> Any:
     if hasattr(picture.image, "_handle"):
         if picture.format is not None:
-            raise _refuse("an Image has a format of its own")
+            raise refuse("an Image has a format of its own")
         return picture.image._handle
     array = np.asarray(picture.image)
     name = _choose_format(array, picture.format)
     height, width = array.shape[:2]
     if array.size == 0:
-        raise _refuse("an image cannot be empty")
+        raise refuse("an image cannot be empty")
     if name == "nv12" and (height % 3 or width % 2):
-        raise _refuse(f"an NV12 array has 3/2 of an even height, and an even width: {array.shape}")
+        raise refuse(f"an NV12 array has 3/2 of an even height, and an even width: {array.shape}")
     if stash and not _find_rows(client, array):
         array = _stash(client, *stash, array)
     if not (shared := _find_rows(client, array)):
-        raise _refuse("the picture's rows are not from this session's shared_array()")
+        raise refuse("the picture's rows are not from this session's shared_array()")
 
     layout = ImageLayout(FORMATS[name][0], width, height * 2 // 3 if name == "nv12" else height)
     layout.planes[0].offset = shared[1]
@@ -145,19 +141,19 @@ def _options(picture: Picture) -> PictureOptions:
     options.bgr, options.full_range = bool(picture.bgr), bool(picture.full_range)
     for name, choices in CHOICES.items():
         if (choice := getattr(picture, name)) not in choices:
-            raise _refuse(f"{name} {choice!r} is not in {choices}")
+            raise refuse(f"{name} {choice!r} is not in {choices}")
         setattr(options, name, choices.index(choice))
     for name in ("mean", "std", "fill"):
         colour = np.ravel(getattr(picture, name))
         if len(colour) not in (1, 3) or (name == "std" and not colour.all()):
-            raise _refuse(f"{name} is one number or three, and std cannot be 0")
+            raise refuse(f"{name} is one number or three, and std cannot be 0")
         getattr(options, name)[:] = np.resize(colour, 3).tolist()
     if picture.shape is not None:
         options.rank = len(picture.shape)
         options.shape = (ctypes.c_int64 * options.rank)(*picture.shape)
     if picture.crops is not None:
         if len(picture.crops) == 0 or any(len(crop) != len(Box._fields) for crop in picture.crops):
-            raise _refuse("crops is one or more of (x, y, width, height)")
+            raise refuse("crops is one or more of (x, y, width, height)")
         options.crop_count = len(picture.crops)
         numbers = np.ravel(picture.crops).tolist()
         options.crops = (ctypes.c_float * len(numbers))(*numbers)

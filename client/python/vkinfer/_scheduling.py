@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Literal
 
-from vkinfer._errors import Error, ErrorCode
+from vkinfer._errors import Error, ErrorCode, refuse
 from vkinfer._events import FOREVER
 from vkinfer._library import Handle, JobOptions, call, lib
 
@@ -61,10 +61,10 @@ class Schedule:
     def __post_init__(self) -> None:
         if self.priority not in PRIORITIES:
             text = f"priority {self.priority!r} is not in {tuple(PRIORITIES)}"
-            raise Error(ErrorCode.INVALID_ARGUMENT, text)
+            raise refuse(text)
         if self.deadline_ms is not None and not 0 < self.deadline_ms <= LONGEST_DEADLINE_MS:
             text = f"deadline_ms is {self.deadline_ms}; expected a time above 0, or None"
-            raise Error(ErrorCode.INVALID_ARGUMENT, text)
+            raise refuse(text)
 
     def apply(self, job: Handle, run_options: object = None) -> None:
         schedule = self

@@ -10,7 +10,7 @@ from vkinfer import _arrays, _pictures
 from vkinfer._arrays import Array
 from vkinfer._client import Client
 from vkinfer._compatibility import get_available_providers
-from vkinfer._errors import Error, ErrorCode
+from vkinfer._errors import Error, ErrorCode, refuse
 from vkinfer._events import Event, event_array
 from vkinfer._library import ErrorText, Handle, call, lib
 from vkinfer._memory import Image, Region, Tensor
@@ -27,7 +27,7 @@ def _find(indices: dict[str, int], role: str, names: Iterable[str]) -> list[int]
         return [indices[name] for name in names]
     except KeyError as missing:
         text = f"the model has no {role} {missing}; it has {list(indices)}"
-        raise Error(ErrorCode.INVALID_ARGUMENT, text) from None
+        raise refuse(text) from None
 
 
 def _interpret(name: str, value: Any) -> Any:
@@ -36,7 +36,7 @@ def _interpret(name: str, value: Any) -> Any:
         return Picture(value)
     if isinstance(value, Region) and not isinstance(value, Tensor):
         text = f"'{name}' is a buffer, which has no shape; give its tensor() or image()"
-        raise Error(ErrorCode.INVALID_ARGUMENT, text)
+        raise refuse(text)
     return value
 
 
@@ -65,7 +65,7 @@ class InferenceSession:
     ) -> None:
         self._schedule = Schedule(priority, deadline_ms, batching)
         if client and socket:
-            raise Error(ErrorCode.INVALID_ARGUMENT, "give a client or a socket, not both")
+            raise refuse("give a client or a socket, not both")
         self.client = client or Client(socket)
         self._connection = self._client()
         self._model = load(self._connection, path_or_bytes, precision, pinned)
@@ -165,7 +165,7 @@ class InferenceSession:
             elif port.optional:
                 call(lib.vki_job_set_input, job, index, None)
             else:
-                raise Error(ErrorCode.INVALID_ARGUMENT, f"input '{port.name}' is missing")
+                raise refuse(f"input '{port.name}' is missing")
         every = range(len(self._outputs))
         wanted = _find(self._output_indices, "output", output_names or ()) or every
         for index in every:
@@ -178,7 +178,7 @@ class InferenceSession:
         shared = _arrays.find_shared(self._client(), array)
         if not shared or not array.dtype.isnative:
             text = f"'{name}' is not a contiguous array from this session's shared_array()"
-            raise Error(ErrorCode.INVALID_ARGUMENT, text)
+            raise refuse(text)
         return shared
 
     def _bind_output(self, job: Handle, index: int, array: Array | Tensor | Picture | None) -> Any:
@@ -195,7 +195,7 @@ class InferenceSession:
             array = self.shared_array(shape, dtype)
         if (array.shape, array.dtype) != description:
             text = f"output '{name}' is {dtype} {shape}, not {array.dtype} {array.shape}"
-            raise Error(ErrorCode.INVALID_ARGUMENT, text)
+            raise refuse(text)
         call(lib.vki_job_set_output, job, index, *self._locate(name, array), array.nbytes)
         return array
 
@@ -240,7 +240,7 @@ class BoundJob:
             shape = _pictures.input_shape(self._job, index)
             if shape is None or tuple(picture.shape or shape) != shape:
                 text = f"'{name}' was not bound to a picture of that shape"
-                raise Error(ErrorCode.INVALID_ARGUMENT, text)
+                raise refuse(text)
             fitted = dataclasses.replace(picture, shape=shape)
             _pictures.set_input(client, self._job, index, fitted, may_copy=False)
             picture.placements = fitted.placements

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from vkinfer._errors import Error, ErrorCode
+from vkinfer._errors import Error, ErrorCode, refuse
 from vkinfer._session import InferenceSession
 
 
@@ -18,7 +18,7 @@ def _by_name(names: Sequence[str], inputs: Any) -> Mapping[str, Any]:
     values = inputs if isinstance(inputs, list | tuple) else [inputs]
     if len(values) > len(names):
         text = f"{len(values)} inputs are given, but the model takes {len(names)}"
-        raise Error(ErrorCode.INVALID_ARGUMENT, text)
+        raise refuse(text)
     return dict(zip(names, values, strict=False))
 
 
