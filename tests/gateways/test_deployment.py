@@ -14,13 +14,12 @@ import pytest
 import yaml
 
 from tests.gateways.triton import DENSE, call, connect_triton, expected, gauge, inputs_of
-from tests.support.daemon import BUILD, SOURCE, start_daemon
+from tests.support.daemon import BUILD, SOURCE, start_daemon, wait_for
 from tests.support.gateway import (
     PATIENCE_SECONDS,
     kserve_command,
     start_gateway,
     store_model,
-    wait_for,
 )
 
 CLIENTS = 4

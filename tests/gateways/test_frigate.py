@@ -1,4 +1,4 @@
-"""vkinfer-frigate over ZeroMQ, from a client that sends what Frigate sends."""
+"""vkinfer-frigate over ZeroMQ."""
 
 import json
 import signal
@@ -9,65 +9,29 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import zmq
 from onnx.helper import make_node
 
 from tests.gateways import detectors
-from tests.gateways.detectors import HEIGHT, WIDTH, Box, make_detector, reply_for, spell
-from tests.support.daemon import BUILD, start_daemon
-from tests.support.gateway import PATIENCE_SECONDS, start_gateway, wait_for
+from tests.gateways.detectors import HEIGHT, WIDTH, Box, make_detector, spell
+from tests.gateways.frigate import (
+    ABSENT,
+    DETECTOR,
+    HIDDEN,
+    LOADED,
+    OUTPUTS,
+    PICTURE,
+    REFUSED,
+    SAVED,
+    SEEN,
+    Frigate,
+    assert_sees,
+    header_of,
+)
+from tests.support.daemon import BUILD, start_daemon, wait_for
+from tests.support.gateway import start_gateway
 from tests.support.jobs import make_model, reference_session
 
 PROGRAM = BUILD / "vkinfer-frigate"
-LOADED = {"model_available": True, "model_loaded": True}
-ABSENT = {"model_available": False, "model_loaded": False}
-SAVED = {"model_saved": True, "model_loaded": True}
-REFUSED = {"model_saved": False, "model_loaded": False}
-
-SEEN = [
-    Box(2, 0.7, 60, 30, 80, 50),
-    Box(0, 0.9, 10, 8, 30, 48),
-    # It overlaps only the first hidden box by much, and that one cannot hide it.
-    Box(3, 0.5, 22, 8, 42, 48),
-    # It shares a third with the first; as corners mistaken for sizes it would share far more.
-    Box(2, 0.6, 70, 30, 90, 50),
-    Box(1, 0.45, 84, -4, 100, 12),
-]
-HIDDEN = [Box(1, 0.8, 16, 8, 36, 48), Box(0, 0.39, 44, 52, 54, 62)]
-OUTPUTS = detectors.yolo_columns(SEEN)
-PICTURE = spell(OUTPUTS)
-MODEL = make_detector(OUTPUTS, PICTURE).SerializeToString()
-
-
-class Frigate:
-    def __init__(self, url):
-        self.socket = zmq.Context.instance().socket(zmq.REQ)
-        self.socket.rcvtimeo, self.socket.linger = PATIENCE_SECONDS * 1000, 0
-        self.socket.connect(url)
-
-    def send(self, header, *payloads):
-        text = header if isinstance(header, bytes) else json.dumps(header).encode()
-        self.socket.send_multipart([text, *payloads])
-
-    def call(self, header, *payloads):
-        self.send(header, *payloads)
-        (reply,) = self.socket.recv_multipart()
-        return reply
-
-    def ask(self, name):
-        return json.loads(self.call({"model_request": True, "model_name": name}))
-
-    def upload(self, name, model):
-        data = model if isinstance(model, bytes) else model.SerializeToString()
-        return json.loads(self.call({"model_data": True, "model_name": name}, data))
-
-    def detect(self, picture, model_type="yologeneric"):
-        reply = self.call(header_of(picture, model_type), picture.tobytes())
-        return np.frombuffer(reply, np.float32).reshape(20, 6)
-
-
-def header_of(picture, model_type="yologeneric"):
-    return {"shape": picture.shape, "dtype": picture.dtype.name, "model_type": model_type}
 
 
 @contextmanager
@@ -99,10 +63,6 @@ def frigate(shared):
     return shared[1]
 
 
-def assert_sees(found, boxes, tolerance=1e-5):
-    np.testing.assert_allclose(found, reply_for(boxes), atol=tolerance)
-
-
 def assert_reported(gateway, cause):
     wait_for(lambda: cause in gateway.status() and gateway.status().startswith("Failing"))
     assert cause in gateway.log()
@@ -132,7 +92,7 @@ def test_each_type_gives_the_boxes_of_the_scene(frigate, model_type, encode):
 
 
 def test_crowds_are_suppressed_as_onnx_runtime_does(frigate):
-    assert frigate.upload("crowd.onnx", MODEL) == SAVED
+    assert frigate.upload("crowd.onnx", DETECTOR) == SAVED
     limits = {"most": np.array([20]), "overlap": np.float32([0.4]), "least": np.float32([0.4])}
     node = make_node("NonMaxSuppression", ["boxes", "scores", *limits], ["chosen"])
     random = np.random.default_rng(1)
@@ -180,7 +140,7 @@ def test_a_model_takes_bytes_of_any_size_and_chooses_no_box(frigate):
 
 def test_each_connection_keeps_its_own_model(gateway, frigate):
     other, outputs = Frigate(gateway.url), detectors.yolo_rows(SEEN[:2])
-    assert frigate.upload("first.onnx", MODEL) == SAVED
+    assert frigate.upload("first.onnx", DETECTOR) == SAVED
     # More than stay loaded.
     for number in range(5):
         assert other.upload(f"{number}.onnx", make_detector(outputs, spell(outputs))) == SAVED
@@ -212,7 +172,7 @@ def test_each_connection_keeps_its_own_model(gateway, frigate):
     ],
 )
 def test_a_failure_is_an_empty_scene_and_is_reported(gateway, frigate, parts, cause):
-    assert frigate.upload("good.onnx", MODEL) == SAVED
+    assert frigate.upload("good.onnx", DETECTOR) == SAVED
     assert frigate.call(*parts) == bytes(480)
     assert_reported(gateway, cause)
     assert_sees(frigate.detect(PICTURE), SEEN)
@@ -222,16 +182,16 @@ def test_a_failure_is_an_empty_scene_and_is_reported(gateway, frigate, parts, ca
 
 def test_bad_uploads_replace_nothing(gateway, frigate):
     unknown = make_model([make_node("Mystery", ["x"], ["y"])], {"x": PICTURE}, ["y"])
-    assert frigate.upload("kept.onnx", MODEL) == SAVED
-    for model, cause in [(b"", "kept.onnx"), (MODEL[:99], "kept.onnx"), (unknown, "Mystery")]:
+    assert frigate.upload("kept.onnx", DETECTOR) == SAVED
+    for model, cause in [(b"", "kept.onnx"), (DETECTOR[:99], "kept.onnx"), (unknown, "Mystery")]:
         assert frigate.upload("kept.onnx", model) == REFUSED
         assert_reported(gateway, cause)
     for name in ["", "../escaped", "..", "n" * 256]:
-        assert frigate.upload(name, MODEL) == REFUSED
+        assert frigate.upload(name, DETECTOR) == REFUSED
         assert frigate.ask(name) == ABSENT
         assert_reported(gateway, "no slash")
     state = gateway.folder / "vkinfer-frigate"
-    assert (state / "models/kept.onnx").read_bytes() == MODEL
+    assert (state / "models/kept.onnx").read_bytes() == DETECTOR
     assert not [*state.glob("models/.*"), *state.glob("escaped")]
     assert frigate.ask("kept.onnx") == LOADED
 
@@ -259,14 +219,14 @@ def test_models_outlast_a_restart_and_are_warm(daemon, tmp_path):
 
 
 def test_an_old_frigate_gets_the_given_model(daemon, tmp_path):
-    (tmp_path / "model.onnx").write_bytes(MODEL)
+    (tmp_path / "model.onnx").write_bytes(DETECTOR)
     options = ("--model", tmp_path / "model.onnx", "--precision", "fp16")
     with serving(daemon.socket, *options) as (_, frigate):
         assert_sees(frigate.detect(PICTURE), SEEN, 1e-3)
 
 
 def test_an_answer_that_comes_too_late_is_reported(daemon, gateway, frigate):
-    assert frigate.upload("late.onnx", MODEL) == SAVED
+    assert frigate.upload("late.onnx", DETECTOR) == SAVED
     impatient = Frigate(gateway.url)
     assert impatient.ask("late.onnx") == LOADED
     sockets = len(open_files(gateway))
@@ -288,12 +248,12 @@ def open_files(gateway):
 def test_the_daemon_may_come_late_and_come_back(tmp_path):
     socket = tmp_path / "socket"
     with serving(socket) as (gateway, frigate):
-        frigate.send({"model_data": True, "model_name": "a.onnx"}, MODEL)
+        frigate.send({"model_data": True, "model_name": "a.onnx"}, DETECTOR)
         assert_reported(gateway, str(socket))
         with start_daemon() as daemon:
             socket.symlink_to(daemon.socket)
             if json.loads(frigate.socket.recv()) != SAVED:  # the daemon took too long to start
-                assert frigate.upload("a.onnx", MODEL) == SAVED
+                assert frigate.upload("a.onnx", DETECTOR) == SAVED
             assert_sees(frigate.detect(PICTURE), SEEN)
             wait_for(lambda: gateway.status().startswith("Serving"))
             daemon.process.kill()

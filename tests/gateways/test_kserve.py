@@ -19,13 +19,13 @@ from onnx.helper import make_node
 from tritonclient.utils import InferenceServerException
 
 from tests.gateways.triton import DENSE, call, connect_triton, expected, gauge, inputs_of
-from tests.support.daemon import SOURCE, start_daemon
+from tests.support.daemon import SOURCE, start_daemon, wait_for
 from tests.support.gateway import (
     PATIENCE_SECONDS,
     kserve_command,
+    make_certificate,
     start_gateway,
     store_model,
-    wait_for,
 )
 from tests.support.jobs import declare, make_model
 
@@ -280,9 +280,7 @@ def test_metrics(stocked, gateway):
 def test_a_token_over_tls(stocked, tmp_path):
     token, certificate, key = (tmp_path / name for name in ("token", "certificate", "key"))
     token.write_bytes(b"\xef\xbb\xbfs3cret\r\n")
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
-    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run([*request.split(), *files], check=True, capture_output=True)
+    make_certificate(certificate, key)
     options = ("--token-file", token, "--tls-cert", certificate, "--tls-key", key)
 
     def trust():

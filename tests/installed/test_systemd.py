@@ -1,11 +1,15 @@
 """The Debian packages under a real systemd. The tests share one machine, and run in this order."""
 
 import json
+import subprocess
 
 import pytest
 
+from tests.docs.pages import manual_examples
+from tests.gateways.frigate import DETECTOR, PICTURE, SAVED, SEEN, Frigate, assert_sees
 from tests.installed.machine import wait_for
 from tests.installed.upscaling import check_upscaled
+from tests.support.gateway import make_certificate
 
 SERVICE = "vkinferd.service"
 
@@ -128,6 +132,41 @@ def test_the_http_gateway_reaches_the_daemon(machine):
         f"bash -c 'exec 3<>/dev/tcp/127.0.0.1/8000; printf \"{request}\" >&3; cat <&3'"
     )
     assert json.loads(reply.splitlines()[-1])["inputs"][0]["name"] == "picture"
+
+
+def test_the_http_gateway_takes_the_manual_s_credentials(machine):
+    [example] = manual_examples("vkinfer-kserve.8")
+    settings = machine.path("/etc/vkinfer")
+    (settings / "token").write_text("s3cret\n")
+    make_certificate(settings / "cert.pem", settings / "key.pem")
+    machine.add_unit_file(
+        "vkinfer-kserve.service.d/test.conf", example.replace("0.0.0.0", "127.0.0.1")
+    )
+    machine.run("chmod 600 /etc/vkinfer/token; systemctl restart vkinfer-kserve")
+    machine.add_unit_file("vkinfer-kserve.service.d/test.conf", "")
+
+    def first_line(token):
+        command = ["nsenter", f"--target={machine.pid}", "--net", "openssl", "s_client", "-quiet"]
+        request = f"GET /v2/models/upscaler HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n"
+        reply = subprocess.run(
+            [*command, "127.0.0.1:8000"], input=request, capture_output=True, text=True, check=False
+        )
+        return reply.stdout.partition("\n")[0]
+
+    assert " 200 " in first_line("s3cret")
+    assert " 401 " in first_line("guess")
+    machine.run("cd /etc/vkinfer; rm token cert.pem key.pem")
+
+
+def test_the_detector_serves_and_its_failures_show(machine):
+    frigate = Frigate(f"ipc://{machine.path('/run/vkinfer-frigate/socket')}")
+    with frigate.socket:
+        assert frigate.upload("scene.onnx", DETECTOR) == SAVED
+        assert_sees(frigate.detect(PICTURE), SEEN)
+        assert_sees(frigate.detect(PICTURE, "ssd"), [])
+    wait_for(lambda: "'ssd'" in machine.show("vkinfer-frigate", "StatusText"), "the status")
+    wait_for(lambda: "'ssd'" in machine.run("journalctl -u vkinfer-frigate -p err"), "the journal")
+    assert machine.path("/var/lib/vkinfer-frigate/models/scene.onnx").read_bytes() == DETECTOR
 
 
 def test_an_upgrade_keeps_the_settings_and_restarts_what_runs(machine):

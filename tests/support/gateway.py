@@ -5,30 +5,18 @@ import re
 import socket
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Thread
-from typing import TypeVar
 
 import onnx
 
-from tests.support.daemon import BUILD, CommandError, Daemon
+from tests.support.daemon import BUILD, CommandError, Daemon, wait_for
 
 PATIENCE_SECONDS = 120
 LISTENING = re.compile(r"listening on (\w+://\S+)\n")
-Result = TypeVar("Result")
-
-
-def wait_for(condition: Callable[[], Result]) -> Result:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (result := condition()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"not so after {PATIENCE_SECONDS} s")
-        time.sleep(0.01)
-    return result
 
 
 @dataclass
@@ -109,3 +97,17 @@ def store_model(daemon: Daemon, name: str, model: onnx.ModelProto) -> None:
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         onnx.save(model, file.name)
         daemon.json("add", name, file.name)
+
+
+def make_certificate(certificate: Path, key: Path) -> None:
+    """Self-signed, for 127.0.0.1."""
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    files = [
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-out",
+        str(certificate),
+        "-keyout",
+        str(key),
+    ]
+    subprocess.run([*request.split(), *files], check=True, capture_output=True)
