@@ -55,18 +55,12 @@ static int build(struct preparation *preparation, struct error *err) {
     uint32_t size = 1U << preparation->order;
     AUTO(cached_plan) *plan = NULL;
     struct batch_request batch;
-    struct slot *slot;
 
     if (prove_batch(&single->request.segment, size, gpu_caps(engine->gpu), err) < 0)
         return -1;
     make_request(&batch, single, size);
     batch.request.payer = preparation->user;
-    if (plan_cache_get(engine->plans, &batch.request, &plan, err) < 0 ||
-        slot_take(plan, preparation->user, &slot, err) < 0)
-        return -1;
-    slot_return(slot);
-    plan_cache_trim(engine->plans);
-    return 0;
+    return plan_cache_get_warm(engine->plans, &batch.request, &plan, err);
 }
 
 static void prepare(struct task *task) {
@@ -74,7 +68,7 @@ static void prepare(struct task *task) {
     struct cached_plan *single = preparation->single;
     struct error err;
 
-    if (!single->cached || single->engine->tuning.stopped)
+    if (!single->cached || single->engine->is_stopping)
         return;
     preparation->succeeded = build(preparation, &err) == 0;
     if (!preparation->succeeded)

@@ -10,20 +10,8 @@
 #include "engine/schedule.h"
 #include "gpu/executable.h"
 
-struct job;
+struct slot;
 struct user;
-
-/* An instance of a plan, lent to one run at a time. */
-struct slot {
-    struct cached_plan *owner;
-    struct gpu_instance *instance;
-    struct gpu_buffer **discards; /* where outputs go that a job does not want */
-    uint64_t bytes;
-    struct user *payer;
-    uint64_t binding; /* a hash of the buffers of its last run */
-    bool is_new;      /* nothing was bound to it yet */
-    struct slot *next;
-};
 
 enum plan_state {
     PLAN_BUILDING,
@@ -95,27 +83,3 @@ void cached_plan_note_failure(struct cached_plan *plan, const char *work, const 
 
 /* Whether its weights, or one of its idle slots, count against the user. */
 bool cached_plan_is_paid_by(struct cached_plan *plan, const struct user *user);
-
-/* Event loop. An idle slot, by preference one that last ran with `binding`. Otherwise NULL, and
- * another is made in the background if the plan may have it. An urgent job may have one past the
- * limit, since the others may be held by jobs that make way for it. Never blocks. */
-struct slot *slot_try_take(struct cached_plan *plan, uint64_t binding, bool is_urgent,
-                           struct user *payer);
-/* Whether it has no slot, and could not make one. slot_take() tries again, and says why. */
-bool cached_plan_lacks_memory(struct cached_plan *plan);
-/* Makes a slot if the plan may have another, else waits for one. Blocks. */
-int slot_take(struct cached_plan *plan, struct user *payer, struct slot **ret, struct error *err);
-/* Points the outputs that have neither buffer nor data at memory of the slot's own. */
-int slot_discard_outputs(struct slot *slot, struct gpu_tensor *outputs, struct error *err);
-/* Does that, and binds a run. */
-int slot_bind(struct slot *slot, const struct gpu_tensor *inputs, struct gpu_tensor *outputs,
-              struct error *err);
-/* Waits for the submitted run if need be, and counts it. Adds to `*gpu_ns`. */
-int slot_finish(struct slot *slot, uint64_t *gpu_ns, struct error *err);
-/* Lets go of a run that failed with `err`, and is not on the GPU. */
-void slot_abandon(struct slot *slot, const struct error *err);
-void slot_return(struct slot *slot);
-
-/* The job's worker. Take, bind, run in the job's turn, and return. Adds to its GPU time. Blocks. */
-int cached_plan_run(struct cached_plan *plan, struct job *job, const struct gpu_tensor *inputs,
-                    struct gpu_tensor *outputs, struct error *err);

@@ -201,7 +201,7 @@ static void restore(struct task *task) {
         return;
     }
     ARRAY_FOREACH (record, &stored.list)
-        if (record->pinned && !catalog->engine->tuning.stopped &&
+        if (record->pinned && !catalog->engine->is_stopping &&
             restore_pin(catalog, record, &err) < 0)
             log_warning("cannot keep '%s' on the device: %s", record->name, err.text);
 }

@@ -115,7 +115,7 @@ int engine_new(const struct engine_config *config, struct engine **ret, struct e
 void engine_free(struct engine *engine) {
     if (!engine)
         return;
-    engine_stop_tuning(engine);
+    engine_stop_background_work(engine);
     queue_free(engine->queue);
     /* The other lanes leave work for the memory lane, so it goes last. */
     for (int lane = 0; lane < LANES; lane++)
@@ -165,8 +165,8 @@ void engine_forget_client(struct engine *engine, struct client *client) {
         queue_review(engine->queue);
 }
 
-void engine_stop_tuning(struct engine *engine) {
-    engine->tuning.stopped = true;
+void engine_stop_background_work(struct engine *engine) {
+    engine->is_stopping = true;
 }
 
 bool engine_is_tuning(const struct engine *engine) {

@@ -111,8 +111,8 @@ uint64_t engine_step(struct engine *engine);
 /* Fails the client's waiting jobs, and has its running ones stop as soon as they can. */
 void engine_forget_client(struct engine *engine, struct client *client);
 
-/* Cancels all tuning and rehearsals, for good. */
-void engine_stop_tuning(struct engine *engine);
+/* Cancels all tuning, rehearsals and warming, for good. */
+void engine_stop_background_work(struct engine *engine);
 bool engine_is_tuning(const struct engine *engine);
 
 enum lane {

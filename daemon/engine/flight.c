@@ -5,6 +5,7 @@
 #include "engine/admission.h"
 #include "engine/cached_plan.h"
 #include "engine/results.h"
+#include "engine/slot.h"
 
 enum {
     /* What the event loop may copy for one flight: about 50 us. */

@@ -171,7 +171,7 @@ static int foresee_length(void *context, size_t index, struct error *err) {
 
     plan_cache_stats(engine->plans, &cache);
     if (cache.cached >= engine->config.plans / 2 || cache.bytes >= engine->config.plan_bytes / 2 ||
-        engine->tuning.stopped || engine_is_paused(engine) || clock_ns() > memo->deadline_ns)
+        engine->is_stopping || engine_is_paused(engine) || clock_ns() > memo->deadline_ns)
         return error_set(err, ERROR_CANCELLED, "no room or time is left");
 
     /* The model need not accept every length. */

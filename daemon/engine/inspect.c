@@ -1,6 +1,7 @@
 #include "engine/inspect.h"
 
 #include "engine/plan_cache.h"
+#include "engine/slot.h"
 #include "engine/state.h"
 
 struct profiling {
@@ -13,19 +14,7 @@ struct profiling {
 
 int inspect_plan(struct engine *engine, const struct plan_request *request, bool warm,
                  struct cached_plan **ret, struct error *err) {
-    AUTO(cached_plan) *plan = NULL;
-    struct slot *slot;
-
-    if (plan_cache_get(engine->plans, request, &plan, err) < 0)
-        return -1;
-    if (warm && plan->runs == 0) {
-        if (slot_take(plan, request->payer, &slot, err) < 0)
-            return -1;
-        slot_return(slot);
-        plan_cache_trim(engine->plans);
-    }
-    *ret = TAKE(plan);
-    return 0;
+    return (warm ? plan_cache_get_warm : plan_cache_get)(engine->plans, request, ret, err);
 }
 
 static int compare_times(const void *a, const void *b) {

@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "engine/residency.h"
+#include "engine/slot.h"
 #include "engine/state.h"
 
 enum {
@@ -212,6 +213,23 @@ int plan_cache_get(struct plan_cache *cache, const struct plan_request *request,
         return -1;
     plan_cache_trim(cache);
     residency_review(cache->engine);
+    *ret = TAKE(plan);
+    return 0;
+}
+
+int plan_cache_get_warm(struct plan_cache *cache, const struct plan_request *request,
+                        struct cached_plan **ret, struct error *err) {
+    AUTO(cached_plan) *plan = NULL;
+    struct slot *slot;
+
+    if (plan_cache_get(cache, request, &plan, err) < 0)
+        return -1;
+    if (plan->runs == 0) {
+        if (slot_take(plan, request->payer, &slot, err) < 0)
+            return -1;
+        slot_return(slot);
+        plan_cache_trim(cache);
+    }
     *ret = TAKE(plan);
     return 0;
 }

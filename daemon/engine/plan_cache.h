@@ -19,6 +19,9 @@ uint64_t plan_cache_generation(const struct plan_cache *cache);
 /* Builds the plan if need be, or waits for the thread that is building it. Blocks. */
 int plan_cache_get(struct plan_cache *cache, const struct plan_request *request,
                    struct cached_plan **ret, struct error *err);
+/* The same, and the plan has a slot ready for its first job. */
+int plan_cache_get_warm(struct plan_cache *cache, const struct plan_request *request,
+                        struct cached_plan **ret, struct error *err);
 /* Builds a plan that no job has asked for, unless the model has no other, and so is unloaded. The
  * caller must see that the cache has room. Blocks. */
 int plan_cache_foresee(struct plan_cache *cache, const struct plan_request *request,

@@ -8,6 +8,7 @@
 #include "engine/results.h"
 #include "engine/scheduler.h"
 #include "engine/segments.h"
+#include "engine/slot.h"
 #include "engine/state.h"
 #include "engine/worker_jobs.h"
 

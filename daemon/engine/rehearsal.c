@@ -79,8 +79,10 @@ static int64_t align_size(double size, enum alignment alignment) {
     return whole / multiple * multiple;
 }
 
-void rehearsal_inputs(const struct segment_request *seen, uint32_t index, uint32_t count,
-                      struct handover *inputs) {
+/* The request's inputs at the sizes of rehearsal number `index` of `count`. The batch, which is
+ * any free first axis, stays as it is; equal sizes stay equal. */
+static void rehearsal_inputs(const struct segment_request *seen, uint32_t index, uint32_t count,
+                             struct handover *inputs) {
     double largest = (double)MAX(find_free_sizes(seen).other, 1);
     uint32_t rung = index / ALIGNMENTS;
     uint32_t last_rung = MAX((count - 1) / ALIGNMENTS, 1);
@@ -102,7 +104,7 @@ static bool is_over(const struct rehearsal *rehearsal) {
     const struct engine *engine = rehearsal->engine;
     bool unloaded = rehearsal->seen.loaded->references == 1;
 
-    return unloaded || engine->tuning.stopped || engine_is_paused(engine) ||
+    return unloaded || engine->is_stopping || engine_is_paused(engine) ||
            clock_ns() > rehearsal->deadline_ns ||
            rehearsal->pipelines >= gpu_idle_pipelines(engine->gpu) / ONE_IN_IDLE_PIPELINES;
 }

@@ -10,8 +10,3 @@
  * Starts a rehearsal unless the model has had one for such a batch and those choices. */
 void rehearsal_consider(struct engine *engine, const struct plan_request *request,
                         uint64_t generation);
-
-/* The request's inputs at the sizes of rehearsal number `index` of `count`. The batch, which is
- * any free first axis, stays as it is; equal sizes stay equal. */
-void rehearsal_inputs(const struct segment_request *seen, uint32_t index, uint32_t count,
-                      struct handover *inputs);

@@ -6,6 +6,7 @@
 #include "engine/admission.h"
 #include "engine/batching.h"
 #include "engine/plan_cache.h"
+#include "engine/slot.h"
 #include "engine/state.h"
 
 /* Jobs share a submission up to this much GPU time. Longer ones overlap better apart. */

@@ -5,6 +5,7 @@
 #include "engine/control.h"
 #include "engine/plan_cache.h"
 #include "engine/results.h"
+#include "engine/slot.h"
 
 /* Where a graph has got to. */
 struct position {

@@ -34,8 +34,7 @@ struct engine {
 
     struct {
         struct task task;
-        atomic_bool running; /* the task */
-        atomic_bool stopped;
+        atomic_bool running;  /* the task */
         atomic_uint requests; /* explicit searches, which the task makes way for */
     } tuning;
 
@@ -56,7 +55,8 @@ struct engine {
         _Atomic uint64_t preparing, refused; /* sizes of batches */
     } batching;
 
-    atomic_uint rehearsing; /* models whose rehearsal waits or runs */
+    atomic_uint rehearsing;  /* models whose rehearsal waits or runs */
+    atomic_bool is_stopping; /* so no work goes on in the background */
     _Atomic uint64_t seed;
 };
 

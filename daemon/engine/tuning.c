@@ -41,7 +41,7 @@ static void nap(void) {
 }
 
 static bool is_cancelled(const struct search *search) {
-    if (search->engine->tuning.stopped || engine_is_paused(search->engine))
+    if (search->engine->is_stopping || engine_is_paused(search->engine))
         return true;
     if (search->job)
         return search->job->client->gone;
@@ -191,7 +191,7 @@ static void tune_hot_plans(struct task *task) {
     struct engine *engine = CONTAINER_OF(task, struct engine, tuning.task);
 
     workers_lower_priority();
-    while (!engine->tuning.stopped && !engine_is_paused(engine)) {
+    while (!engine->is_stopping && !engine_is_paused(engine)) {
         if (engine->tuning.requests > 0) {
             nap();
             continue;
@@ -209,7 +209,7 @@ static void hot_plans_tuned(struct task *task) {
 }
 
 void tuning_step(struct engine *engine) {
-    if (engine->config.effort == EFFORT_OFF || engine->tuning.running || engine->tuning.stopped ||
+    if (engine->config.effort == EFFORT_OFF || engine->tuning.running || engine->is_stopping ||
         engine_is_paused(engine) || !plan_cache_take_hot(engine->plans))
         return;
     engine->tuning.running = true;

@@ -27,10 +27,6 @@ static const struct {
     [RESOURCE_DEVICE_BYTES] = {"user_device_bytes", "bytes of device memory", ERROR_LIMIT},
 };
 
-const char *resource_key(enum resource resource) {
-    return resources[resource].key;
-}
-
 int users_new(const struct user_limits *limits, struct users **ret, struct error *err) {
     struct users *users = malloc(sizeof *users);
 

@@ -14,9 +14,6 @@ enum resource {
     RESOURCES
 };
 
-/* The limit's key in the configuration: "user_connections". */
-const char *resource_key(enum resource resource);
-
 struct user_limits {
     _Atomic uint64_t most[RESOURCES];
     atomic_bool bind_owner; /* root and the daemon's own user are held to them too */

@@ -1,7 +1,7 @@
 #include "engine/warming.h"
 
 #include "base/log.h"
-#include "engine/inspect.h"
+#include "engine/plan_cache.h"
 #include "engine/residency.h"
 #include "engine/state.h"
 
@@ -60,7 +60,7 @@ static int warm(const struct warming *warming, const struct stored_shapes *shape
     if (!inputs)
         return error_no_memory(err);
     if (find_inputs(warming->loaded, shapes, inputs, err) < 0 ||
-        inspect_plan(warming->engine, &request, true, &plan, err) < 0)
+        plan_cache_get_warm(warming->engine->plans, &request, &plan, err) < 0)
         return -1;
     if (warming->precision == warming->record.precision)
         plan->warmed = true;
@@ -68,7 +68,7 @@ static int warm(const struct warming *warming, const struct stored_shapes *shape
 }
 
 int warming_run(const struct warming *warming, struct error *err) {
-    for (size_t i = 0; i < warming->record.warm.count && !warming->engine->tuning.stopped; i++)
+    for (size_t i = 0; i < warming->record.warm.count && !warming->engine->is_stopping; i++)
         if (warm(warming, &warming->record.warm.items[i], err) < 0)
             return error_wrap(err, "warming the shapes of job %zu", i + 1);
     return 0;

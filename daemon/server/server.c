@@ -57,7 +57,7 @@ static void leave_service(struct server *server, enum phase phase) {
         server->options->stopping(server->options->context);
     server->phase = phase;
     uv_poll_stop(&server->listener);
-    engine_stop_tuning(server->service.engine);
+    engine_stop_background_work(server->service.engine);
 }
 
 static void drain(struct server *server) {

@@ -1,0 +1,285 @@
+#include "engine/slot.h"
+
+#include "base/lock.h"
+#include "engine/budget.h"
+#include "engine/plan_cache.h"
+#include "engine/queue.h"
+#include "engine/state.h"
+
+enum {
+    SLOTS_MIN = 2
+};
+
+static uint64_t measure_slot(const struct plan *plan) {
+    uint64_t bytes = plan->arena_bytes + 1;
+
+    ARRAY_FOREACH (port, &plan->inputs)
+        bytes += plan_port_bytes(port);
+    ARRAY_FOREACH (port, &plan->outputs)
+        bytes += plan_port_bytes(port);
+    return bytes;
+}
+
+/* Small plans get many slots, so that their jobs can share a submission. */
+static uint32_t choose_slot_limit(const struct engine_config *config, uint64_t slot_bytes) {
+    return (uint32_t)MIN(MAX(config->instance_bytes / slot_bytes, SLOTS_MIN), config->instances);
+}
+
+void slots_init(struct cached_plan *plan) {
+    plan->slot_bytes = measure_slot(plan->plan);
+    plan->slot_limit = choose_slot_limit(&plan->engine->config, plan->slot_bytes);
+}
+
+static void slot_free(struct slot *slot) {
+    gpu_instance_free(slot->instance);
+    for (size_t i = 0; slot->discards && i < slot->owner->plan->outputs.count; i++)
+        gpu_buffer_free(slot->discards[i]);
+    free(slot->discards);
+    slot->owner->request.loaded->instance_bytes -= slot->bytes;
+    user_refund(slot->payer, RESOURCE_DEVICE_BYTES, slot->owner->slot_bytes);
+    free(slot);
+}
+
+void slots_free(struct cached_plan *plan) {
+    while (plan->idle) {
+        struct slot *slot = plan->idle;
+        plan->idle = slot->next;
+        slot_free(slot);
+    }
+}
+
+static struct slot *unlink_idle(struct cached_plan *plan, uint64_t binding) {
+    struct slot **link = &plan->idle;
+
+    while (*link && (*link)->binding != binding)
+        link = &(*link)->next;
+    if (!*link)
+        link = &plan->idle;
+
+    struct slot *slot = *link;
+    if (slot) {
+        *link = slot->next;
+        slot->binding = binding;
+        plan->lent++;
+    }
+    return slot;
+}
+
+static int slot_new(struct cached_plan *plan, struct user *payer, struct slot **ret,
+                    struct error *err) {
+    AUTO_FREE struct slot *slot = calloc(1, sizeof *slot);
+
+    if (!slot)
+        return error_no_memory(err);
+    if (budget_reserve(plan->engine, payer, plan->slot_bytes, err) < 0)
+        return error_wrap(err, "activations");
+    slot->owner = plan;
+    slot->payer = payer;
+    slot->is_new = true;
+    while (gpu_instance_new(plan->executable, &slot->instance, err) < 0) {
+        if (!engine_make_room(plan->engine, err)) {
+            slot_free(TAKE(slot));
+            return error_wrap(err, "activations");
+        }
+    }
+    *ret = TAKE(slot);
+    return 0;
+}
+
+/* An idle slot; or NULL, having counted one more for the caller to make. */
+static struct slot *wait_for_slot(struct cached_plan *plan) {
+    pthread_mutex_lock(&plan->lock);
+    plan->waiters++;
+    while (!plan->idle && plan->slot_count >= plan->slot_limit)
+        pthread_cond_wait(&plan->slot_returned, &plan->lock);
+    plan->waiters--;
+
+    struct slot *slot = unlink_idle(plan, 0);
+    if (!slot)
+        plan->slot_count++;
+    pthread_mutex_unlock(&plan->lock);
+    return slot;
+}
+
+/* Makes the slot that was counted, and lends it. Failing that, a plan that has other slots makes do
+ * with them from now on. */
+static int add_slot(struct cached_plan *plan, struct user *payer, struct slot **ret,
+                    bool *ret_has_others, struct error *err) {
+    int result = slot_new(plan, payer, ret, err);
+    LOCK_GUARD(&plan->lock);
+
+    plan->is_cramped = result < 0;
+    if (result == 0) {
+        plan->lent++;
+        return 0;
+    }
+    *ret_has_others = --plan->slot_count > 0;
+    if (*ret_has_others)
+        plan->slot_limit = MIN(plan->slot_limit, plan->slot_count);
+    pthread_cond_broadcast(&plan->slot_returned);
+    return -1;
+}
+
+int slot_take(struct cached_plan *plan, struct user *payer, struct slot **ret, struct error *err) {
+    struct slot *slot;
+    bool has_others;
+
+    while (!(slot = wait_for_slot(plan)) && add_slot(plan, payer, &slot, &has_others, err) < 0)
+        if (!has_others)
+            return -1;
+    *ret = slot;
+    return 0;
+}
+
+static void grow(struct task *task) {
+    struct cached_plan *plan = CONTAINER_OF(task, struct cached_plan, schedule.growth);
+    struct error ignored;
+    struct slot *slot;
+    bool has_others;
+
+    if (add_slot(plan, plan->schedule.growth_payer, &slot, &has_others, &ignored) < 0)
+        return;
+    slot_return(slot);
+    plan_cache_trim(plan->engine->plans);
+}
+
+static void grown(struct task *task) {
+    AUTO(cached_plan) *plan = CONTAINER_OF(task, struct cached_plan, schedule.growth);
+
+    plan->schedule.is_growing = false;
+}
+
+struct slot *slot_try_take(struct cached_plan *plan, uint64_t binding, bool is_urgent,
+                           struct user *payer) {
+    struct plan_schedule *schedule = &plan->schedule;
+    LOCK_GUARD(&plan->lock);
+    uint32_t limit = plan->slot_limit + is_urgent;
+
+    /* A worker that waits goes first, or a busy event loop would starve it. */
+    if ((plan->waiters > 0 && !is_urgent) || plan->lent >= limit)
+        return NULL;
+    if (plan->idle)
+        return unlink_idle(plan, binding);
+    if (plan->slot_count < limit && !plan->is_cramped && !schedule->is_growing) {
+        plan->slot_count++;
+        schedule->is_growing = true;
+        schedule->growth_payer = payer;
+        schedule->growth = (struct task){grow, grown};
+        engine_offload(plan->engine, LANE_GPU, &cached_plan_ref(plan)->schedule.growth);
+    }
+    return NULL;
+}
+
+bool cached_plan_lacks_memory(struct cached_plan *plan) {
+    LOCK_GUARD(&plan->lock);
+
+    return plan->is_cramped && plan->slot_count == 0;
+}
+
+static int discard_output(struct slot *slot, size_t index, struct gpu_tensor *output,
+                          struct error *err) {
+    const struct plan *plan = slot->owner->plan;
+    uint64_t bytes = round_up(plan_port_bytes(&plan->outputs.items[index]), sizeof(uint32_t));
+
+    if (bytes == 0)
+        return 0;
+    if (!slot->discards)
+        slot->discards = calloc(plan->outputs.count, sizeof(struct gpu_buffer *));
+    if (!slot->discards)
+        return error_no_memory(err);
+    if (!slot->discards[index] &&
+        gpu_buffer_new(slot->owner->engine->gpu, GPU_MEMORY_DEVICE, GPU_USE_ACTIVATIONS, bytes,
+                       &slot->discards[index], err) < 0)
+        return -1;
+    *output = (struct gpu_tensor){.buffer = slot->discards[index]};
+    return 0;
+}
+
+int slot_discard_outputs(struct slot *slot, struct gpu_tensor *outputs, struct error *err) {
+    for (size_t i = 0; i < slot->owner->plan->outputs.count; i++)
+        if (!outputs[i].buffer && !outputs[i].data && discard_output(slot, i, &outputs[i], err) < 0)
+            return -1;
+    return 0;
+}
+
+int slot_bind(struct slot *slot, const struct gpu_tensor *inputs, struct gpu_tensor *outputs,
+              struct error *err) {
+    struct gpu_job job = {inputs, outputs, engine_next_seed(slot->owner->engine)};
+
+    slot->is_new = false;
+    if (slot_discard_outputs(slot, outputs, err) < 0)
+        return -1;
+    return gpu_instance_bind(slot->instance, &job, err);
+}
+
+static void note_run(struct cached_plan *plan, uint64_t gpu_ns) {
+    uint64_t expected = plan->expected_ns;
+
+    /* Cold caches and other jobs only ever add time, so a shorter run is believed at once. */
+    if (gpu_ns > 0)
+        plan->expected_ns = gpu_ns < expected ? gpu_ns : (3 * expected + gpu_ns) / 4;
+    if (atomic_fetch_add(&plan->runs, 1) + 1 == plan->hot_jobs)
+        plan_cache_note_hot(plan->engine->plans);
+}
+
+int slot_finish(struct slot *slot, uint64_t *gpu_ns, struct error *err) {
+    uint64_t taken_ns;
+
+    if (gpu_instance_finish(slot->instance, &taken_ns, err) < 0) {
+        cached_plan_note_failure(slot->owner, "a job", err);
+        return -1;
+    }
+    note_run(slot->owner, taken_ns);
+    *gpu_ns += taken_ns;
+    return 0;
+}
+
+void slot_abandon(struct slot *slot, const struct error *err) {
+    cached_plan_note_failure(slot->owner, "a job", err);
+    gpu_instance_abandon(slot->instance);
+}
+
+void slot_return(struct slot *slot) {
+    struct cached_plan *plan = slot->owner;
+    uint64_t bytes = gpu_instance_bytes(slot->instance);
+
+    for (size_t i = 0; slot->discards && i < plan->plan->outputs.count; i++)
+        bytes += slot->discards[i] ? gpu_buffer_bytes(slot->discards[i]) : 0;
+    if (bytes != slot->bytes) {
+        plan->bytes += bytes - slot->bytes;
+        plan->request.loaded->instance_bytes += bytes - slot->bytes;
+    }
+    slot->bytes = bytes;
+
+    pthread_mutex_lock(&plan->lock);
+    slot->next = plan->idle;
+    plan->idle = slot;
+    plan->lent--;
+    if (plan->waiters > 0)
+        pthread_cond_signal(&plan->slot_returned);
+    pthread_mutex_unlock(&plan->lock);
+}
+
+static int run_on(struct slot *slot, struct job *job, const struct gpu_tensor *inputs,
+                  struct gpu_tensor *outputs, struct error *err) {
+    while (slot_bind(slot, inputs, outputs, err) < 0)
+        if (!engine_make_room(slot->owner->engine, err))
+            return -1;
+    if (queue_run_slot(job, slot, err) < 0)
+        return -1;
+    return slot_finish(slot, &job->gpu_ns, err);
+}
+
+int cached_plan_run(struct cached_plan *plan, struct job *job, const struct gpu_tensor *inputs,
+                    struct gpu_tensor *outputs, struct error *err) {
+    struct slot *slot;
+
+    if (slot_take(plan, job->client->user, &slot, err) < 0)
+        return -1;
+    int result = run_on(slot, job, inputs, outputs, err);
+    bool grew = slot->bytes == 0;
+    slot_return(slot);
+    if (grew)
+        plan_cache_trim(plan->engine->plans);
+    return result;
+}
