@@ -35,7 +35,8 @@ DETECTOR = make_detector(OUTPUTS, PICTURE).SerializeToString()
 class Frigate:
     def __init__(self, url: str) -> None:
         self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.REQ)
-        self.socket.rcvtimeo, self.socket.linger = PATIENCE_SECONDS * 1000, 0
+        self.socket.setsockopt(zmq.RCVTIMEO, PATIENCE_SECONDS * 1000)
+        self.socket.setsockopt(zmq.LINGER, 0)
         self.socket.connect(url)
 
     def send(self, header: object, *payloads: bytes) -> None:
