@@ -76,10 +76,15 @@ static int first_row(sqlite3 *db, const char *sql, sqlite3_stmt **row, struct er
     return sqlite3_step(*row) == SQLITE_ROW ? 0 : database_error(db, err);
 }
 
-static bool column_is(sqlite3_stmt *row, int column, const char *text) {
-    const char *found = (const char *)sqlite3_column_text(row, column);
+/* A text that could not be read says nothing against the file. */
+static int expect_text(sqlite3_stmt *row, int column, const char *text, const char *otherwise,
+                       struct error *err) {
+    bool is_null = sqlite3_column_type(row, column) == SQLITE_NULL;
+    const char *found = is_null ? "" : (const char *)sqlite3_column_text(row, column);
 
-    return found && strcmp(found, text) == 0;
+    if (!found)
+        return error_no_memory(err);
+    return strcmp(found, text) == 0 ? 0 : error_set(err, ERROR_BAD_DATA, "%s", otherwise);
 }
 
 /* Only reads, so a file that is set aside is as it was found. */
@@ -104,11 +109,10 @@ static int inspect(sqlite3 *db, const struct schema *schema, bool *ret_empty, st
     if (version != schema->version)
         return error_set(err, schema->durable ? ERROR_UNSUPPORTED : ERROR_BAD_DATA,
                          "it has version %d, and this daemon reads %d", version, schema->version);
-    if (!column_is(identity, 2, schema->definition))
-        return error_set(err, ERROR_BAD_DATA, "its schema was changed");
-    if (first_row(db, "PRAGMA integrity_check(1)", &integrity, err) < 0)
+    if (expect_text(identity, 2, schema->definition, "its schema was changed", err) < 0 ||
+        first_row(db, "PRAGMA integrity_check(1)", &integrity, err) < 0)
         return -1;
-    return column_is(integrity, 0, "ok") ? 0 : error_set(err, ERROR_BAD_DATA, "it is damaged");
+    return expect_text(integrity, 0, "ok", "it is damaged", err);
 }
 
 static int create_unless_made(sqlite3 *db, const struct schema *schema, struct error *err) {
