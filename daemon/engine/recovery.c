@@ -100,7 +100,7 @@ static bool is_idle(struct engine *engine) {
 
 static void move_to_successor(struct engine *engine) {
     struct recovery *recovery = &engine->recovery;
-    AUTO(gpu) *old = engine->gpu;
+    struct gpu *old = engine->gpu;
 
     residents_evacuate(engine);
     engine->gpu = TAKE(recovery->successor);
@@ -108,6 +108,7 @@ static void move_to_successor(struct engine *engine) {
     tuner_move(engine->tuner, engine->gpu);
     residents_restore(engine);
     catalog_restore(engine);
+    gpu_free(old);
 
     recovery->replacements++;
     recovery->loss_noticed = false;
