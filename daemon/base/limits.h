@@ -25,5 +25,8 @@
 #define LIMIT_RECURRENT_STEPS 65536
 /* Host memory for one compilation, constants folded for shapes included. */
 #define LIMIT_COMPILER_BYTES (4 * GIB)
+/* Elements that the host computes for one plan's constants, and more for each of the model's. */
+#define LIMIT_FOLDED_ELEMENTS (UINT64_C(1) << 28)
+#define LIMIT_FOLDED_PER_ELEMENT 64
 /* Host memory for reading, folding and packing one weight. */
 #define LIMIT_WEIGHT_WORK_BYTES (8 * GIB)

@@ -51,6 +51,7 @@ struct view store_constant(struct compilation *c, const struct value *value, enu
     struct view view = arrange(c, &value->shape, dtype, arrangement);
     bool small = storage_bytes(&view) <= (value->varies ? VARYING_LITERAL_BYTES : LITERAL_BYTES);
 
+    charge_folding(&c->builder, value->host_work + value_count(value));
     view.storage = small ? add_literal(c, value, &view) : add_weight(c, value, &view);
     return view;
 }
@@ -117,14 +118,23 @@ static int write_pieces(struct arena *arena, const struct recipe *recipe, weight
     return 0;
 }
 
+static void note_limit(void *context, bool past_limit) {
+    *(bool *)context = past_limit;
+}
+
 int segment_write_weight(const struct segment *segment, size_t index, weight_sink *sink,
                          void *context, struct error *err) {
     const struct recipe *recipe = &segment->compilation->recipes.items[index];
     AUTO(arena) *arena = arena_new(LIMIT_WEIGHT_WORK_BYTES);
+    bool past_limit = false;
 
     if (!arena)
         return error_no_memory(err);
-    if (write_pieces(arena, recipe, sink, context, err) < 0)
-        return error_wrap(err, "preparing a weight of shape %s", SHAPE_TEXT(&recipe->value->shape));
-    return 0;
+    arena_on_failure(arena, note_limit, &past_limit);
+    if (write_pieces(arena, recipe, sink, context, err) == 0)
+        return 0;
+    if (past_limit)
+        error_format(err, ERROR_LIMIT, "it needs more than the limit of %ju MiB of host memory",
+                     (uintmax_t)(LIMIT_WEIGHT_WORK_BYTES / MIB));
+    return error_wrap(err, "preparing a weight of shape %s", SHAPE_TEXT(&recipe->value->shape));
 }

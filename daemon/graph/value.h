@@ -60,9 +60,10 @@ struct value {
     bool folded;
     /* Known, but derived from the sizes of the inputs, so that other plans will not share it. */
     bool varies;
-    /* Of the known expression that ends here: its primitives, and its constants' elements. */
+    /* Of the known expression that ends here: its primitives, its constants' elements, and the
+     * elements that the host computes to evaluate it. */
     uint32_t expression_size;
-    uint64_t source_elements;
+    uint64_t source_elements, host_work;
 
     uint64_t hash[2];          /* of the whole expression: equal hashes mean equal elements */
     const struct node *origin; /* the operator it came from; may be NULL */

@@ -151,6 +151,30 @@ static bool is_free_view(const struct value *value) {
            !(value->kind == VALUE_RESHAPE && value->inputs[0]->kind == VALUE_BROADCAST);
 }
 
+/* A kernel may go through all of an input that is far larger than the constants behind it. */
+static uint64_t host_work_of(const struct value *value) {
+    bool computes = value->kind != VALUE_CONSTANT && !is_free_view(value);
+    uint64_t work = computes ? value_count(value) : 0;
+
+    for (uint32_t i = 0; i < value->input_count; i++) {
+        const struct value *input = value->inputs[i];
+        work += input->host_work;
+        if (value->kind == VALUE_KERNEL && (uint64_t)value_count(input) > input->source_elements)
+            work += value_count(input);
+    }
+    return work;
+}
+
+void charge_folding(struct builder *b, uint64_t elements) {
+    uint64_t limit = LIMIT_FOLDED_ELEMENTS + LIMIT_FOLDED_PER_ELEMENT * b->constant_elements;
+
+    b->folded_elements += elements;
+    if (b->folded_elements > limit)
+        fail(b, ERROR_LIMIT,
+             "folding the model's constants takes more than the limit of %ju elements",
+             (uintmax_t)limit);
+}
+
 static void classify(const struct builder *b, struct value *value) {
     value->known = value->kind != VALUE_INPUT &&
                    (value->kind != VALUE_KERNEL || value->kernel.family->fold != NULL);
@@ -167,6 +191,8 @@ static void classify(const struct builder *b, struct value *value) {
         value->source_elements += input->source_elements;
         value->known = input->known && value->expression_size <= EXPRESSION_SIZE_MAX;
     }
+
+    value->host_work = value->known ? host_work_of(value) : 0;
 
     uint64_t affordable = FOLDED_FREE_ELEMENTS + FOLDED_GROWTH * value->source_elements;
     bool stored = value->kind == VALUE_CONSTANT || is_free_view(value) ||
@@ -194,6 +220,7 @@ static struct value *fold_now(struct builder *b, const struct value *value) {
     uint64_t elements[EAGER_ELEMENTS] = {0};
     bool was_varying = b->varying;
 
+    charge_folding(b, host_work_of(value));
     if (evaluate_dense(b->arena, value, elements, b->err) < 0)
         fail_with_error(b);
     for (uint32_t i = 0; i < value->input_count; i++)
@@ -245,6 +272,8 @@ struct value *add_value(struct builder *b, const struct value *draft) {
     memcpy(value->hash, hash, sizeof hash);
     value->origin = b->node;
     classify(b, value);
+    if (value->kind == VALUE_CONSTANT)
+        b->constant_elements += value->source_elements;
     keep_details(b, value);
     *slot = value;
     return value;

@@ -26,6 +26,7 @@ struct builder {
 
     struct value **table; /* every value, open-addressed by its hash */
     size_t table_size, value_count;
+    uint64_t constant_elements, folded_elements;
 };
 
 /* `escape` is where fail() jumps to. The arena's allocations fail that way from now on. */
@@ -41,6 +42,9 @@ _Noreturn void fail_with_error(struct builder *b);
 
 /* The one way in for new values: `draft` has its kind, type, shape, inputs and details set. */
 struct value *add_value(struct builder *b, const struct value *draft);
+
+/* Counts `elements` that the host is about to compute against the limit on folding. */
+void charge_folding(struct builder *b, uint64_t elements);
 
 /* Sources. */
 

@@ -85,6 +85,7 @@ const void *known_data(struct builder *b, struct value *x) {
     if (x->kind == VALUE_CONSTANT && x->constant->data)
         return x->constant->data;
 
+    charge_folding(b, x->host_work + value_count(x));
     void *data = arena_alloc(b->arena, value_count(x), dtype_size(x->dtype));
     if (evaluate_dense(b->arena, x, data, b->err) < 0)
         fail_with_error(b);
