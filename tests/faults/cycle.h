@@ -6,10 +6,13 @@
 #include "tests/faults/rig.h"
 
 enum cycle_part {
-    CYCLE_PLAIN = 1,    /* a model of one plan */
-    CYCLE_SEGMENTS = 2, /* one with a branch that depends on data */
-    CYCLE_CACHE = 4,    /* the tuning cache is imported, listed, exported and cleared */
-    CYCLE_ALL = 7,
+    CYCLE_PLAIN = 1,     /* a model of one plan */
+    CYCLE_SEGMENTS = 2,  /* one with a branch that depends on data */
+    CYCLE_CACHE = 4,     /* the tuning cache is imported, listed, exported and cleared */
+    CYCLE_STORE = 8,     /* a model is added, listed, run by its name and removed */
+    CYCLE_BUFFERS = 16,  /* a job reads a device buffer and writes a shared one */
+    CYCLE_PICTURES = 32, /* one reads an image and writes another */
+    CYCLE_REPORTS = 64,  /* a plan, a profile, the status, the loaded models and the metrics */
 };
 
 /* Writes the files that cycles read. */

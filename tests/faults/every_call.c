@@ -53,7 +53,7 @@ Test(cycle, losses_of_the_device) {
 }
 
 Test(cycle, sqlite_calls) {
-    sweep_cycle(FAULT_SQLITE, CYCLE_CACHE, false);
+    sweep_cycle(FAULT_SQLITE, CYCLE_CACHE | CYCLE_STORE, false);
 }
 
 static void skip_unless_exhaustive(void) {
@@ -63,24 +63,34 @@ static void skip_unless_exhaustive(void) {
 
 TestSuite(long_cycle, .init = skip_unless_exhaustive, .fini = daemon_clean_up);
 
-Test(long_cycle, parts_of_arenas) {
-    sweep_cycle(FAULT_ARENA, CYCLE_ALL, false);
-}
+#define SWEEPS(name, parts)                          \
+    Test(long_cycle, name##_allocations) {           \
+        sweep_cycle(FAULT_ALLOCATION, parts, false); \
+    }                                                \
+    Test(long_cycle, name##_allocations_for_good) {  \
+        sweep_cycle(FAULT_ALLOCATION, parts, true);  \
+    }                                                \
+    Test(long_cycle, name##_parts_of_arenas) {       \
+        sweep_cycle(FAULT_ARENA, parts, false);      \
+    }                                                \
+    Test(long_cycle, name##_vulkan_calls) {          \
+        sweep_cycle(FAULT_VULKAN, parts, false);     \
+    }                                                \
+    Test(long_cycle, name##_vulkan_calls_for_good) { \
+        sweep_cycle(FAULT_VULKAN, parts, true);      \
+    }                                                \
+    Test(long_cycle, name##_losses_of_the_device) {  \
+        sweep_cycle(FAULT_LOSS, parts, false);       \
+    }
 
-Test(long_cycle, allocations_that_keep_failing) {
-    sweep_cycle(FAULT_ALLOCATION, CYCLE_ALL, true);
-}
+SWEEPS(segments, CYCLE_SEGMENTS)
+SWEEPS(buffers, CYCLE_BUFFERS)
+SWEEPS(pictures, CYCLE_PICTURES)
+SWEEPS(reports, CYCLE_REPORTS)
+SWEEPS(state, CYCLE_CACHE | CYCLE_STORE)
 
-Test(long_cycle, vulkan_calls_that_keep_failing) {
-    sweep_cycle(FAULT_VULKAN, CYCLE_ALL, true);
-}
-
-Test(long_cycle, sqlite_calls_that_keep_failing) {
-    sweep_cycle(FAULT_SQLITE, CYCLE_CACHE, true);
-}
-
-Test(long_cycle, losses_of_the_device) {
-    sweep_cycle(FAULT_LOSS, CYCLE_ALL, false);
+Test(long_cycle, state_sqlite_calls_for_good) {
+    sweep_cycle(FAULT_SQLITE, CYCLE_CACHE | CYCLE_STORE, true);
 }
 
 static void expect_nothing_set_aside(const struct control *control) {
@@ -123,5 +133,5 @@ Test(lifetime, vulkan_calls) {
 }
 
 Test(lifetime, sqlite_calls) {
-    sweep_lifetime(FAULT_SQLITE, CYCLE_CACHE);
+    sweep_lifetime(FAULT_SQLITE, CYCLE_CACHE | CYCLE_STORE);
 }

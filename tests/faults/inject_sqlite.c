@@ -27,6 +27,7 @@ NEEDS_MEMORY(sqlite3_prepare_v2, sqlite3 *, const char *, int, sqlite3_stmt **, 
 NEEDS_MEMORY(sqlite3_bind_text, sqlite3_stmt *, int, const char *, int, sqlite3_destructor_type)
 NEEDS_MEMORY(sqlite3_bind_blob, sqlite3_stmt *, int, const void *, int, sqlite3_destructor_type)
 SQLITE_FAILS(const unsigned char *, SQLITE_NOMEM, NULL, sqlite3_column_text, sqlite3_stmt *, int)
+SQLITE_FAILS(const void *, SQLITE_NOMEM, NULL, sqlite3_column_blob, sqlite3_stmt *, int)
 SQLITE_FAILS(sqlite3_backup *, SQLITE_NOMEM, NULL, sqlite3_backup_init, sqlite3 *, const char *,
              sqlite3 *, const char *)
 

@@ -32,7 +32,7 @@ static void run_sizes(struct peer *peer, uint64_t model, int first, int end) {
 
 Test(shapes, thousands_of_picture_sizes) {
     static const char *const counters[][2] = {
-        {"plans", "cached"},           {"plans", "bytes"},
+        {"plans", "cached"},           {"plans", "cached_bytes"},
         {"memory", "allocated_bytes"}, {"pools", "pipelines_in_use"},
         {"pools", "commands_in_use"},  {"pools", "descriptors_in_use"},
     };
