@@ -1,6 +1,6 @@
-/* An ONNX file, through import, the list of what is unsupported, compilation and the packing of
- * weights. The file's length picks the device and the precision. */
-#include "compiler/compiler.h"
+/* An ONNX file, through import, the list of what is unsupported, the proof for batches,
+ * compilation and the packing of weights. The file's length picks the device and the precision. */
+#include "compiler/batch_proof.h"
 #include "kernels/scalar.h"
 #include "onnx/import.h"
 #include "tests/fuzz/plan_checks.h"
@@ -10,6 +10,7 @@
 
 enum {
     FREE_SIZE = 3, /* for a size that the model leaves open */
+    BATCH_SIZE = 2,
     SEGMENTS_MAX = 8,
     WEIGHT_BYTES_MAX = 1 << 16,
     ANSWER_ELEMENTS_MAX = 1 << 12,
@@ -161,7 +162,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     list_unsupported(model, session.options.caps, read_report, NULL, &session.err);
     session.request = (struct segment_request){model, model->graph};
-    if (choose_inputs(&session) == 0)
-        compile_segments(&session);
+    if (choose_inputs(&session) < 0)
+        return 0;
+    if (prove_batch(&session.request, BATCH_SIZE, session.options.caps, &session.err) < 0)
+        REQUIRE(session.err.code != ERROR_INTERNAL);
+    compile_segments(&session);
     return 0;
 }

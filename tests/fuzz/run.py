@@ -13,6 +13,7 @@ from tests.fuzz.seeds import MAKERS, ROOT, SEED_BYTES_MAX, make_seeds
 
 POLL_SECONDS = 1
 REPORT_LINES = 60
+MEMORY_MB = 2000
 USER_TICKS, SYSTEM_TICKS = 11, 12  # fields of /proc/PID/stat, counted after the name
 
 
@@ -30,6 +31,7 @@ def fuzz(target: str, options: argparse.Namespace) -> bool:
         options.fuzz_build / "tests/fuzz" / target,
         f"-max_len={SEED_BYTES_MAX}",
         f"-timeout={options.timeout}",
+        f"-rss_limit_mb={MEMORY_MB}",
         f"-artifact_prefix={work}/{target}-",
         "-print_final_stats=1",
         corpus,
