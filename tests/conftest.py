@@ -13,6 +13,11 @@ from tests.support.jobs import Runner
 SETTINGS = {"VKINFER_TEST_VALIDATE": "validation", "VKINFER_TEST_FLOOR": "floor_limits"}
 
 
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("exhaustive") and not os.environ.get("VKINFER_TEST_EXHAUSTIVE"):
+        pytest.skip("set VKINFER_TEST_EXHAUSTIVE=1")
+
+
 @pytest.fixture(scope="session")
 def daemon_config() -> str:
     keys = [key for variable, key in SETTINGS.items() if os.environ.get(variable) == "1"]
