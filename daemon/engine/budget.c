@@ -59,7 +59,8 @@ static void make_room(struct engine *engine, uint64_t bytes) {
 }
 
 static bool take_credit(struct engine *engine, uint64_t bytes) {
-    return clock_ns() < engine->credit.until_ns && (engine->credit.bytes -= (int64_t)bytes) >= 0;
+    return clock_ns() < engine->credit.until_ns &&
+           atomic_fetch_sub(&engine->credit.bytes, (int64_t)bytes) >= (int64_t)bytes;
 }
 
 int budget_reserve(struct engine *engine, struct user *payer, uint64_t bytes, struct error *err) {
