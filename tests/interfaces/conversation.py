@@ -12,8 +12,8 @@ from tests.interfaces.peer import frame
 from tests.interfaces.schema import Schema
 from tests.support.jobs import Array, make_model
 
-X = np.float32([1.5, -2, 0.25])
-W = np.float32([2, 3, -4])
+X = np.array([1.5, -2, 0.25], np.float32)
+W = np.array([2, 3, -4], np.float32)
 MODEL = make_model([make_node("Mul", ["x", "w"], ["y"])], {"x": X}, ["y"], {"w": W})
 MEMORY_BYTES = 4096
 INVALID_ARGUMENT, NOT_FOUND = 2, 12

@@ -21,7 +21,7 @@ GROWTH_MAX = 400 * MIB
 # A daemon that does not refuse dies at these, rather than take the whole machine.
 HARD_GROWTH_MAX = 2048 * MIB
 HARD_SECONDS_MAX = 60
-X = np.float32([-1.5])
+X = np.array([-1.5], np.float32)
 
 
 def memory(daemon: Daemon, field: str) -> int:
