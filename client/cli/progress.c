@@ -1,7 +1,9 @@
 #include "progress.h"
 
+#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
+
+#include "client/support/text.h"
 
 #define BAR "########################"
 #define ERASE_LINE "\r\033[K"
@@ -9,6 +11,7 @@
 enum {
     BAR_COLUMNS = sizeof BAR - 1,
     REDRAW_MS = 100,
+    STEP_COLUMNS = 32,
 };
 
 void progress_start(struct progress *progress, size_t total) {
@@ -20,6 +23,10 @@ static void erase(struct progress *progress) {
     if (progress->visible)
         fputs(ERASE_LINE, stderr);
     progress->visible = false;
+}
+
+static void draw_bar(double share) {
+    fprintf(stderr, ERASE_LINE "[%-*.*s] ", BAR_COLUMNS, (int)(share * BAR_COLUMNS), BAR);
 }
 
 static void draw(struct progress *progress) {
@@ -36,9 +43,9 @@ static void draw(struct progress *progress) {
         return;
     }
     double share = fmin(done / (double)progress->total, 1);
-    fprintf(stderr, ERASE_LINE "[%-*.*s] %3.0f%%  %zu of %zu, %.0f s left", BAR_COLUMNS,
-            (int)(share * BAR_COLUMNS), BAR, share * 100, progress->done, progress->total,
-            seconds / share - seconds);
+    draw_bar(share);
+    fprintf(stderr, "%3.0f%%  %zu of %zu, %.0f s left", share * 100, progress->done,
+            progress->total, seconds / share - seconds);
 }
 
 void progress_stop(struct progress *progress) {
@@ -64,4 +71,17 @@ void progress_resume(struct progress *progress) {
     progress->done++;
     draw(progress);
     pthread_mutex_unlock(&progress->lock);
+}
+
+void progress_draw_steps(uint64_t done, uint64_t total, const char *text, void *context) {
+    char shown[STEP_COLUMNS + 1];
+
+    (void)snprintf(shown, sizeof shown, "%s", text);
+    draw_bar(total > 0 ? (double)MIN(done, total) / (double)total : 0);
+    fprintf(stderr, "%" PRIu64 "/%" PRIu64 " ", done, total);
+    print_text(stderr, shown);
+}
+
+void progress_erase_steps(void) {
+    fputs(ERASE_LINE, stderr);
 }

@@ -22,3 +22,7 @@ void progress_add_part(struct progress *progress, double share);
 /* Lines may be printed between these two. The second counts an item. */
 void progress_pause(struct progress *progress);
 void progress_resume(struct progress *progress);
+
+/* The same bar for work that the daemon counts, as the callback of vki_tune_options. */
+void progress_draw_steps(uint64_t done, uint64_t total, const char *text, void *context);
+void progress_erase_steps(void);

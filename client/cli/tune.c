@@ -2,32 +2,14 @@
 
 #include "inputs.h"
 #include "print.h"
-
-#define ERASE_LINE "\r\033[K"
-
-enum {
-    BAR_WIDTH = 30,
-    BAR_TEXT_WIDTH = 32,
-};
-
-static void draw_bar(uint64_t done, uint64_t total, const char *text, void *context) {
-    uint64_t filled = total > 0 ? MIN(done, total) * BAR_WIDTH / total : 0;
-    char bar[BAR_WIDTH + 1] = "";
-    char shown[BAR_TEXT_WIDTH + 1];
-
-    for (uint64_t i = 0; i < BAR_WIDTH; i++)
-        bar[i] = i < filled ? '#' : '.';
-    (void)snprintf(shown, sizeof shown, "%s", text);
-    fprintf(stderr, ERASE_LINE "[%s] %" PRIu64 "/%" PRIu64 " ", bar, done, total);
-    print_text(stderr, shown);
-}
+#include "progress.h"
 
 int command_tune(struct session *session, vki_error *err) {
     AUTO(vki_report) *result = NULL;
     vki_tune_options options = {
         .size = sizeof options,
         .effort = session->options->effort,
-        .progress = isatty(STDERR_FILENO) ? draw_bar : NULL,
+        .progress = isatty(STDERR_FILENO) ? progress_draw_steps : NULL,
     };
 
     if (inputs_describe(session, err) != 0)
@@ -36,7 +18,7 @@ int command_tune(struct session *session, vki_error *err) {
     vki_status status = vki_job_tune(session->job, &options, &result, err);
     double seconds = (now_ms() - start) * 1e-3;
     if (options.progress)
-        fputs(ERASE_LINE, stderr);
+        progress_erase_steps();
     if (status != VKI_OK)
         return -1;
 
