@@ -9,7 +9,7 @@ static int print_count(const struct session *session, const vki_report *report, 
                        vki_error *err) {
     if (session->options->json)
         return print_json(stdout, json_from_report(report), err);
-    printf("%s %" PRId64 " entries\n", verb, field_integer(report, "entries"));
+    printf("%s %" PRId64 " entries\n", verb, field_integer(report, "entry_count"));
     return 0;
 }
 

@@ -258,7 +258,7 @@ int command_unload(struct session *session, vki_error *err) {
     if (session->options->json)
         return print_json(stdout, json_from_report(report), err);
     print_label(operand);
-    if (field_integer(report, "models") == 0)
+    if (field_integer(report, "model_count") == 0)
         printf("not loaded\n");
     else
         printf("freed %.2f MB\n", field_real(report, "freed_bytes") * 1e-6);

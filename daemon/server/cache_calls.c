@@ -53,7 +53,7 @@ static int answer_count(struct call *call, size_t count, struct error *err) {
 
     if (!result)
         return error_no_memory(err);
-    result->entries = count;
+    result->entry_count = count;
     return 0;
 }
 

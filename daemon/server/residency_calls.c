@@ -124,7 +124,7 @@ static int work_unload(struct call *call, struct error *err) {
         if (check_rights(call, view, err) < 0)
             return -1;
 
-    SET_FIELD(result, models, views.list.count);
+    SET_FIELD(result, model_count, views.list.count);
     SET_FIELD(result, freed_bytes, 0);
     ARRAY_FOREACH (view, &views.list)
         result->freed_bytes += residency_unload(call->engine, view->loaded);

@@ -76,7 +76,7 @@ def test_tune_and_cache(daemon, dense, tmp_path):
     assert daemon.json("tune", dense)["searched"] == daemon.json("status")["tuning"]["searches"] > 0
     entries = daemon.json("cache", "list")["entries"]
     assert {"shader", "global_size", "workgroup_size", "cost_us"} <= entries[0].keys()
-    assert daemon.json("cache", "export", tmp_path / "cache")["entries"] == len(entries)
+    assert daemon.json("cache", "export", tmp_path / "cache")["entry_count"] == len(entries)
     daemon.json("cache", "clear")
     assert daemon.json("cache", "list")["entries"] == []
     daemon.json("cache", "import", tmp_path / "cache")

@@ -100,7 +100,7 @@ def test_clients_share_weights_and_ps_counts_them(start, tmp_path):
     assert model["device_bytes"] >= WEIGHT_BYTES
     assert model["expires_ms"] + model["idle_ms"] == pytest.approx(300_000, abs=5000)
     assert "linear1.onnx" in rig.daemon.cli("ps").stdout
-    assert rig.daemon.json("unload", model["id"])["models"] == 1
+    assert rig.daemon.json("unload", model["id"])["model_count"] == 1
     assert rig.on_device() == []
 
 

@@ -173,7 +173,7 @@ def test_files_of_the_first_release_are_still_read(daemon_config, tmp_path):
         assert_allclose([y], expected, atol=1e-4)
         assert_allclose(daemon.run("split", *daemon.input_options({"x": X})), expected, atol=1e-4)
         assert entries() == exported
-        assert daemon.json("cache", "clear")["entries"] == len(exported) > 0
+        assert daemon.json("cache", "clear")["entry_count"] == len(exported) > 0
         daemon.json("cache", "import", fixtures / "cache.json")
         assert entries() == exported
         assert "aside" not in daemon.log()

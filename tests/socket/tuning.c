@@ -88,7 +88,7 @@ Test(tuning, is_remembered_exported_and_cleared) {
     const Vkip__Reply *reply = peer_try(later, REQUEST(CACHE_IMPORT, cache_import, EMPTY), garbage);
     cr_assert_eq(reply->body_case, VKIP__REPLY__BODY_ERROR);
     reply = peer_call(later, REQUEST(CACHE_IMPORT, cache_import, EMPTY), later->reply_fd);
-    cr_assert(reply->cache_count->entries == 1 && only_dispatch(later, model)->tuned);
+    cr_assert(reply->cache_count->entry_count == 1 && only_dispatch(later, model)->tuned);
     daemon_stop();
 }
 
