@@ -6,7 +6,8 @@
 #include "server/access.h"
 
 #define REPLY_MEMORY_MAX (4 * (uint64_t)FRAME_REPLY_MAX)
-/* At work at once. The rest wait, so that one user cannot take all the workers. */
+/* At work at once. The rest wait, so that one user cannot take all the workers, and their
+ * descriptors count against the user meanwhile. */
 #define LIMIT_USER_CALLS 16
 
 int call_new(struct connection *connection, const struct call_kind *kind, size_t request_bytes,
@@ -59,15 +60,24 @@ static void work(struct task *task) {
     close_fds(call);
 }
 
+static bool must_wait(const struct user *user) {
+    return user_is_limited(user) && user->calls >= LIMIT_USER_CALLS;
+}
+
 static void offload_in_turn(struct call *call) {
     struct user *user = call->connection->client.user;
 
-    if (user_is_limited(user) && user->calls >= LIMIT_USER_CALLS) {
+    if (must_wait(user)) {
         DL_APPEND(user->waiting_calls, call);
         return;
     }
     user->calls++;
     engine_offload(call->engine, call->kind->lane, &call->task);
+}
+
+static void stop_waiting(struct user *user, struct call *call) {
+    DL_DELETE(user->waiting_calls, call);
+    user_refund(user, RESOURCE_DESCRIPTORS, call->fd_count);
 }
 
 static void end_turn(struct user *user) {
@@ -77,8 +87,27 @@ static void end_turn(struct user *user) {
         user->calls--;
         return;
     }
-    DL_DELETE(user->waiting_calls, next);
+    stop_waiting(user, next);
     engine_offload(next->engine, next->kind->lane, &next->task);
+}
+
+static void end_request(const struct call *call) {
+    call->connection->calls--;
+    connection_end_request(call->connection, call->request_bytes);
+}
+
+void calls_drop_waiting(struct connection *connection) {
+    struct user *user = connection->client.user;
+    struct call *call;
+    struct call *next;
+
+    DL_FOREACH_SAFE (user->waiting_calls, call, next) {
+        if (call->connection != connection)
+            continue;
+        stop_waiting(user, call);
+        end_request(call);
+        call_free(call);
+    }
 }
 
 static void finish(struct task *task) {
@@ -93,8 +122,7 @@ static void finish(struct task *task) {
         offload_in_turn(TAKE(call));
         return;
     }
-    connection->calls--;
-    connection_end_request(connection, call->request_bytes);
+    end_request(call);
     if (!connection_is_open(connection))
         return;
     if (call->error.code != ERROR_NONE ||
@@ -106,9 +134,11 @@ static void finish(struct task *task) {
 
 int call_start(struct call *call, struct error *err) {
     const struct call_kind *kind = call->kind;
+    struct user *user = call->connection->client.user;
 
     if ((kind->privilege && access_require(&call->viewer, kind->privilege, err) < 0) ||
-        (kind->begin && kind->begin(call, err) < 0)) {
+        (kind->begin && kind->begin(call, err) < 0) ||
+        (must_wait(user) && user_charge(user, RESOURCE_DESCRIPTORS, call->fd_count, err) < 0)) {
         call_free(call);
         return -1;
     }

@@ -57,6 +57,10 @@ DEFINE_AUTO(call)
 /* Takes the call. On failure no reply has been sent. */
 int call_start(struct call *call, struct error *err);
 
+/* Ends those of a closed connection that wait for their turn, or they could pile up without bound.
+ */
+void calls_drop_waiting(struct connection *connection);
+
 int call_expect_fds(const struct call *call, size_t count, struct error *err);
 /* Event loop. Sets the call's model to the one with this handle. */
 int call_take_model(struct call *call, uint64_t handle, struct error *err);

@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "base/log.h"
+#include "server/call.h"
 #include "server/requests.h"
 
 enum {
@@ -36,6 +37,7 @@ void connection_close(struct connection *connection) {
     close(TAKE_FD(connection->fd));
     connection->service->open_count--;
     user_refund(connection->client.user, RESOURCE_CONNECTIONS, 1);
+    calls_drop_waiting(connection);
     engine_forget_client(connection->service->engine, &connection->client);
     handles_release_all(&connection->handles);
     frame_writer_reset(&connection->writer);

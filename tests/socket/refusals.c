@@ -2,7 +2,9 @@
 #include <criterion/criterion.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "tests/socket/dense.h"
 
@@ -209,5 +211,58 @@ Test(refusals, too_many_connections_and_handles) {
     expect_success(peer_try_register(peer, fd, 4096));
     expect_error(peer_try_register(peer, fd, 4096), ERROR_LIMIT, "at most 2 models and buffers");
     dense_check(peer, model, (struct dense){1, 2, 3});
+    daemon_stop();
+}
+
+enum {
+    BUSY_PEERS = 4,
+    CALLS_EACH = 4, /* together, all that a user may have at work */
+};
+
+/* They stay at work until the result, a lock on the store, is closed. */
+static int occupy_the_users_turns(struct peer *peers[BUSY_PEERS]) {
+    Vkip__StoreAdd *add = MESSAGE(StoreAdd, store_add, .name = "dense");
+
+    peers[0] = peer_connect();
+    cr_assert_eq(mkdir(temporary("state/models"), 0700), 0);
+    int store = open(temporary("state/models"), O_DIRECTORY | O_CLOEXEC);
+    cr_assert_eq(flock(store, LOCK_EX), 0);
+    for (int i = 0; i < BUSY_PEERS; i++) {
+        peers[i] = peers[i] ?: peer_connect();
+        add->model = dense_load(peers[i], 1);
+        for (int call = 0; call < CALLS_EACH; call++)
+            peer_queue(peers[i], REQUEST(STORE_ADD, store_add, add), NULL, 0);
+        peer_flush(peers[i]);
+    }
+    return store;
+}
+
+Test(refusals, calls_that_wait_their_turn_count_and_go_with_their_connection) {
+    struct peer *busy[BUSY_PEERS] = {0};
+    int many[32];
+    int ends[2];
+
+    daemon_start("[access]\nlimit_owner = yes\nuser_descriptors = 16\n");
+    int store = occupy_the_users_turns(busy);
+    AUTO(peer) *leaver = peer_connect();
+    cr_assert_eq(pipe2(ends, O_CLOEXEC | O_NONBLOCK), 0);
+    for (size_t i = 0; i < COUNT_OF(many); i++)
+        many[i] = ends[1];
+
+    peer_queue(leaver, REQUEST(CACHE_IMPORT, cache_import, EMPTY), many, 1);
+    peer_queue(leaver, REQUEST(CACHE_IMPORT, cache_import, EMPTY), many, COUNT_OF(many));
+    expect_error(peer_receive(leaver), ERROR_LIMIT, "user_descriptors");
+    close(ends[1]);
+    peer_free(TAKE(leaver));
+    while (read(ends[0], &(char){0}, 1) != 0)
+        wait_a_little("the daemon to close the pipe");
+
+    close(ends[0]);
+    close(store);
+    for (int i = 0; i < BUSY_PEERS; i++) {
+        for (int call = 0; call < CALLS_EACH; call++)
+            expect_success(peer_receive(busy[i]));
+        peer_free(busy[i]);
+    }
     daemon_stop();
 }
