@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -83,13 +84,19 @@ def test_tune_and_cache(daemon, dense, tmp_path):
     assert len(daemon.json("cache", "list")["entries"]) == len(entries)
 
 
-def test_status_devices_and_gc(daemon):
+def test_status_devices_and_gc(daemon, dense):
+    expect_right_outputs(daemon, dense, dense)
     status = daemon.json("status")
     assert status["pid"] == daemon.process.pid
     assert {"memory", "pools", "tuning"} <= status.keys()
     [active] = [device for device in daemon.json("devices")["devices"] if device["active"]]
     assert active["name"] == status["device"]["name"]
-    assert ("not a GPU" in daemon.cli("status").stdout) == (active["type"] == "software")
+    text = daemon.cli("status").stdout
+    assert ("not a GPU" in text) == (active["type"] == "software")
+    assert re.search(r"^  weights +\d+\.\d+ MB$", text, re.M)
+    last_gpu_ms = float(re.search(r"^  last_gpu +([\d.]+) ms$", text, re.M)[1])
+    assert last_gpu_ms == pytest.approx(status["jobs"]["last_gpu_ns"] / 1e6, abs=1e-3)
+    assert status["jobs"]["last_gpu_ns"] > 0
     assert "freed_bytes" in daemon.json("gc", "--level", 100)
 
 

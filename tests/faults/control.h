@@ -38,7 +38,8 @@ struct control {
     _Atomic enum doom doom;
     atomic_bool has_gpu; /* the real device poses as a GPU, with another name and UUID */
     atomic_bool has_no_device;
-    atomic_uint driver_updates; /* added to the driver's version */
+    atomic_uint driver_updates;    /* added to the driver's version */
+    _Atomic uint64_t budget_bytes; /* in place of that of VK_EXT_memory_budget */
 };
 
 #define MOCK_GPU_NAME "Mock GPU"

@@ -211,3 +211,20 @@ Test(device, a_new_driver_misses_the_tuning_and_pipeline_caches) {
     control->driver_updates = 1;
     expect_caches(false);
 }
+
+Test(device, models_make_way_when_the_drivers_budget_shrinks) {
+    struct control *control = control_new();
+
+    daemon_start(NULL);
+    AUTO(peer) *peer = peer_connect();
+    if (strstr(status_of(peer)->device->driver, "Mesa 22."))
+        cr_skip_test("this driver lacks VK_EXT_memory_budget");
+    uint64_t model = dense_load(peer, 1);
+    dense_check(peer, model, run);
+    cr_assert_gt(peer_counter(peer, "memory", "weights_bytes"), 0);
+
+    control->budget_bytes = 1;
+    peer_await_counter(peer, "memory", "weights_bytes", 0);
+    dense_check(peer, model, run);
+    daemon_stop();
+}

@@ -109,3 +109,12 @@ WRAP(void, vkGetPhysicalDeviceProperties2, VkPhysicalDevice physical,
         if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES)
             ((VkPhysicalDeviceIDProperties *)part)->deviceUUID[0]++;
 }
+
+WRAP(void, vkGetPhysicalDeviceMemoryProperties2, VkPhysicalDevice physical,
+     VkPhysicalDeviceMemoryProperties2 *ret) {
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT *budget = ret->pNext;
+
+    real_vkGetPhysicalDeviceMemoryProperties2(physical, ret);
+    for (uint32_t i = 0; control->budget_bytes && i < ret->memoryProperties.memoryHeapCount; i++)
+        budget->heapBudget[i] = control->budget_bytes;
+}
