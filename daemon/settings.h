@@ -1,5 +1,5 @@
-/* The daemon's settings: defaults, then the INI file, then the command line. docs/daemon.md lists
- * the keys. */
+/* The daemon's settings: defaults, then the INI file, then the command line. vkinferd.conf(5)
+ * lists the keys. */
 #pragma once
 
 #include "base/arena.h"

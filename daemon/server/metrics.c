@@ -90,7 +90,8 @@ static void write_daemon(FILE *out, const struct call *call) {
                  (clock_ns() - service->started_ns) / NS_PER_S);
     write_single(out, (struct family){"connections", GAUGE, "Open connections."},
                  service->open_count);
-    write_single(out, (struct family){"connections_total", COUNTER, "Accepted connections."},
+    write_single(out,
+                 (struct family){"connections_accepted_total", COUNTER, "Accepted connections."},
                  service->accepted_count);
 
     gpu_stats(gpu, &stats);
