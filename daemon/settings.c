@@ -74,7 +74,7 @@ static const struct key keys[] = {
     {"gpu", "floor_limits", TYPE_SWITCH, FIELD(engine.gpu.floor)},
     {"gpu", "validation", TYPE_SWITCH, FIELD(engine.gpu.validate)},
     {"gpu", "poison", TYPE_SWITCH, FIELD(engine.gpu.poison)},
-    {"gpu", "queues", TYPE_NUMBER, FIELD(engine.gpu.queues), 1, 64},
+    {"gpu", "queues", TYPE_NUMBER, FIELD(engine.gpu.queues), 1, GPU_QUEUES_MAX},
     {"gpu", "compile_threads", TYPE_NUMBER, FIELD(engine.gpu.compile_threads), 1, 1024},
     {"gpu", "submission_us", TYPE_NUMBER, FIELD(engine.gpu.submission_us), 1, MANY},
     {"gpu", "slice_us", TYPE_NUMBER, FIELD(engine.gpu.slice_us), 1, MANY},

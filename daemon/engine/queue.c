@@ -204,7 +204,7 @@ int queue_run_slot(struct job *job, struct slot *slot, struct error *err) {
 
     job_note_start(job, clock_ns());
     if (is_short && job->engine->activity.open == 1)
-        return gpu_submit(&slot->instance, 1, err);
+        return gpu_submit(slot->instance, err);
     return run_in_turn(job, slot, err);
 }
 

@@ -77,8 +77,9 @@ static int open_context(struct gpu *gpu, const struct gpu_config *config, struct
             0 ||
         fragments_survey(gpu, &gpu->caps.fragments, err) < 0)
         return -1;
-    /* The survey's report is no client's traffic. */
+    /* The survey is no client's work. */
     gpu->to_host_bytes = 0;
+    gpu->submissions = 0;
     return 0;
 }
 

@@ -11,10 +11,6 @@
 #include "gpu/sampler_pool.h"
 #include "shaders/include/abi.h"
 
-enum {
-    QUEUES_MAX = 8
-};
-
 struct queue {
     VkQueue handle;
     atomic_uint pending; /* submissions whose fences are still held */
@@ -33,7 +29,7 @@ struct gpu {
     uint8_t device_uuid[VK_UUID_SIZE], driver_uuid[VK_UUID_SIZE];
 
     uint32_t queue_family, queue_count;
-    struct queue queues[QUEUES_MAX];
+    struct queue queues[GPU_QUEUES_MAX];
     /* One for all queues: NVIDIA's Linux driver is known to hang when threads submit to different
      * queues at once. */
     pthread_mutex_t submitting;

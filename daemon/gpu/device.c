@@ -249,7 +249,7 @@ static void enable_features(const struct gpu *gpu, struct features *enabled) {
 
 static int open_device(struct gpu *gpu, const bool extensions[EXTENSIONS], struct error *err) {
     const char *names[EXTENSIONS];
-    float priorities[QUEUES_MAX];
+    float priorities[GPU_QUEUES_MAX];
     struct features enabled;
     VkDevice device;
     VkDeviceQueueCreateInfo queues = {
@@ -266,7 +266,7 @@ static int open_device(struct gpu *gpu, const bool extensions[EXTENSIONS], struc
         .ppEnabledExtensionNames = names,
     };
 
-    for (int i = 0; i < QUEUES_MAX; i++)
+    for (int i = 0; i < GPU_QUEUES_MAX; i++)
         priorities[i] = 1;
     for (int i = 0; i < EXTENSIONS; i++)
         if (extensions[i])
@@ -303,7 +303,7 @@ int device_create(struct gpu *gpu, const struct physical *physical, struct error
 
     gpu->physical = physical->handle;
     gpu->queue_family = physical->queue_family;
-    gpu->queue_count = MIN(MIN(gpu->config.queues, physical->queues.queueCount), QUEUES_MAX);
+    gpu->queue_count = MIN(MIN(gpu->config.queues, physical->queues.queueCount), GPU_QUEUES_MAX);
     gpu->timestamp_bits = physical->queues.timestampValidBits;
     gpu->ns_per_tick = limits->timestampPeriod;
     gpu->storage_alignment = MAX(limits->minStorageBufferOffsetAlignment, VECTOR_BYTES);

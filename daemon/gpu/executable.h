@@ -1,7 +1,7 @@
 /* Running plans. An executable is a plan with its pipelines and weights. It runs on instances, each
  * with its own arena and room for one job:
  *
- *     gpu_instance_bind -> gpu_submit -> gpu_instance_wait until true -> gpu_instance_finish
+ *     gpu_instance_bind -> gpu_submit, or gpu_submit_slices until the last -> gpu_instance_finish
  *
  * An executable may be shared between threads; an instance belongs to one at a time. Once an
  * instance has seen a job's buffers and offsets, such a job allocates and records nothing. */
@@ -12,7 +12,6 @@
 
 enum gpu_compile {
     GPU_COMPILE_MISSING, /* blocks while the missing pipelines compile, in parallel */
-    GPU_COMPILE_NEVER,   /* never blocks; fails with ERROR_BUSY if a pipeline is missing */
     GPU_COMPILE_TRIAL,   /* what this compiles is neither persisted nor kept after its last use */
 };
 
@@ -96,13 +95,13 @@ int gpu_instance_bind(struct gpu_instance *instance, const struct gpu_job *job, 
 int gpu_instance_bind_batch(struct gpu_instance *instance, const struct gpu_job *jobs, size_t count,
                             size_t capacity, struct error *err);
 
-enum {
-    GPU_SUBMIT_MAX = 64
-};
+/* Starts the bound job on the least busy queue; finishing it submits the rest of a long plan. Never
+ * waits for the GPU. On failure the job is unbound. */
+int gpu_submit(struct gpu_instance *instance, struct error *err);
 
-/* Starts the bound jobs of up to GPU_SUBMIT_MAX instances with one call to the least busy queue.
- * Never waits for the GPU. On failure none has started, and all are unbound. */
-int gpu_submit(struct gpu_instance *const *instances, size_t count, struct error *err);
+enum {
+    GPU_SUBMIT_MAX = 64 /* instances in one submission */
+};
 
 /* For a caller that decides itself when each slice goes: submits the next one of each instance, all
  * with one call. Several instances must all be at their first. Every submission must have ended
@@ -111,13 +110,6 @@ int gpu_submit_slices(struct gpu_instance *const *instances, size_t count, bool 
                       struct submission **ret, struct error *err);
 /* Lets go of a bound job that will not be finished. */
 void gpu_instance_abandon(struct gpu_instance *instance);
-
-#define GPU_WAIT_FOREVER UINT64_MAX
-
-/* Whether the job has ended, well or not; a timeout of 0 polls. A long plan goes to the GPU a few
- * pieces at a time, from here, so call it for every running job at least once a millisecond or so.
- */
-bool gpu_instance_wait(struct gpu_instance *instance, uint64_t timeout_ns);
 
 /* Waits for the job if need be, copies staged outputs and frees the instance for the next one.
  * A fault in a shader is ERROR_BAD_DATA. `ret_gpu_ns` may be NULL. */

@@ -11,7 +11,8 @@
 enum {
     GPU_TEXT_MAX = 256,
     GPU_UUID_TEXT_MAX = 37,
-    GPU_DEVICES_MAX = 32
+    GPU_DEVICES_MAX = 32,
+    GPU_QUEUES_MAX = 8
 };
 
 /* Zero is the default of every field. */
@@ -60,7 +61,6 @@ struct gpu_device {
     char uuid[GPU_UUID_TEXT_MAX];
     char identity[GPU_TEXT_MAX]; /* the model of device and the driver's build, for cache keys */
     const char *type;            /* "discrete", "integrated", "virtual", "software" or "other" */
-    const char *vendor;          /* "NVIDIA", "AMD", ... */
     bool software;
     const char *unusable; /* NULL, or why vkinfer cannot run on it */
     uint32_t api_major, api_minor;
@@ -95,10 +95,12 @@ void gpu_abandon(struct gpu *gpu);
 
 /* Work that was given to a queue. */
 struct submission;
+#define GPU_WAIT_FOREVER UINT64_MAX
+
 /* Whether the GPU has finished with it. If it has because the device is lost, the context says so.
  */
 bool submission_wait(struct submission *submission, uint64_t timeout_ns);
-/* Drops a reference, after waiting for the GPU. */
+/* Waits for the GPU first. */
 void submission_free(struct submission *submission);
 
 /* Writes the pipeline cache if pipelines were compiled since it was last written. Blocks. */

@@ -131,7 +131,15 @@ static inline const char *dispatch_label(const struct dispatch *dispatch) {
     return dispatch->label ? dispatch->label : "a dispatch";
 }
 
-/* executable.c */
+/* plan_pipelines.c. The array has a reference for each dispatch. */
+int plan_pipelines_obtain(struct gpu *gpu, const struct plan *plan, enum gpu_compile compile,
+                          pipeline_id **ret, struct error *err);
+void plan_pipelines_release(struct gpu *gpu, const struct plan *plan, pipeline_id *pipelines);
+
+/* pieces.c */
+
+/* Sets the executable's estimate, ranges and pieces. */
+int executable_divide(struct gpu_executable *executable, struct error *err);
 /* The longest run from `first` that fits in one submission; never empty, unless `first` is `end`.
  */
 struct range executable_next_piece(const struct gpu_executable *executable, size_t first,

@@ -1,5 +1,4 @@
 /* Takes a bound job to the GPU and back. */
-#include "base/clock.h"
 #include "gpu/instance.h"
 
 enum {
@@ -87,46 +86,24 @@ static void feed(struct gpu_instance *instance) {
     }
 }
 
-static int start(struct gpu_instance *const *instances, size_t count, struct error *err) {
-    struct submission *submission;
-
-    if (instances[0]->queue)
-        return error_set(err, ERROR_INTERNAL, "an instance has no job to start");
-    if (gpu_submit_slices(instances, count, true, &submission, err) < 0)
+int gpu_submit(struct gpu_instance *instance, struct error *err) {
+    if ((instance->queue ? error_set(err, ERROR_INTERNAL, "an instance has no job to start")
+                         : gpu_submit_slices(&instance, 1, true, instance->in_flight, err)) < 0) {
+        instance_unbind(instance);
         return -1;
-    for (size_t i = 0; i < count; i++) {
-        instances[i]->in_flight[0] = i == 0 ? submission : submission_ref(submission);
-        feed(instances[i]);
     }
+    feed(instance);
     return 0;
 }
 
-int gpu_submit(struct gpu_instance *const *instances, size_t count, struct error *err) {
-    if (count == 0 || start(instances, count, err) == 0)
-        return 0;
-    for (size_t i = 0; i < count; i++)
-        instance_unbind(instances[i]);
-    return -1;
-}
-
-bool gpu_instance_wait(struct gpu_instance *instance, uint64_t timeout_ns) {
-    bool timed = timeout_ns > 0 && timeout_ns != GPU_WAIT_FOREVER;
-    uint64_t deadline = timed ? saturating_add(clock_ns(), timeout_ns) : 0;
-
+static void run_to_end(struct gpu_instance *instance) {
     while (instance->in_flight[0]) {
-        if (!submission_wait(instance->in_flight[0], timeout_ns))
-            return false;
         submission_free(instance->in_flight[0]);
         for (int i = 1; i < PIECES_IN_FLIGHT; i++)
             instance->in_flight[i - 1] = instance->in_flight[i];
         instance->in_flight[PIECES_IN_FLIGHT - 1] = NULL;
         feed(instance);
-        if (timed) {
-            uint64_t now = clock_ns();
-            timeout_ns = deadline - MIN(now, deadline);
-        }
     }
-    return true;
 }
 
 static int conclude(struct gpu_instance *instance, uint64_t *ret_gpu_ns, struct error *err) {
@@ -134,8 +111,7 @@ static int conclude(struct gpu_instance *instance, uint64_t *ret_gpu_ns, struct 
 
     if (!instance->queue)
         return error_set(err, ERROR_INTERNAL, "the instance has no running job");
-    while (!gpu_instance_wait(instance, GPU_WAIT_FOREVER))
-        continue;
+    run_to_end(instance);
     if (instance->failure.code != ERROR_NONE) {
         *err = instance->failure;
         return -1;
@@ -158,7 +134,7 @@ int gpu_instance_finish(struct gpu_instance *instance, uint64_t *ret_gpu_ns, str
 
 int gpu_instance_run(struct gpu_instance *instance, const struct gpu_job *job, uint64_t *ret_gpu_ns,
                      struct error *err) {
-    if (gpu_instance_bind(instance, job, err) < 0 || gpu_submit(&instance, 1, err) < 0)
+    if (gpu_instance_bind(instance, job, err) < 0 || gpu_submit(instance, err) < 0)
         return -1;
     return gpu_instance_finish(instance, ret_gpu_ns, err);
 }

@@ -31,21 +31,16 @@ const char *const extension_names[EXTENSIONS] = {
     [EXTENSION_AMD_CORES] = "VK_AMD_shader_core_properties",
 };
 
-static const struct {
-    const char *name;
-    uint32_t id;
-} vendors[] = {
-    [VENDOR_OTHER] = {"other"},           [VENDOR_NVIDIA] = {"NVIDIA", 0x10de},
-    [VENDOR_AMD] = {"AMD", 0x1002},       [VENDOR_INTEL] = {"Intel", 0x8086},
-    [VENDOR_ADRENO] = {"Adreno", 0x5143}, [VENDOR_MALI] = {"Mali", 0x13b5},
-    [VENDOR_SOFTWARE] = {"software"},
+static const uint32_t vendor_ids[] = {
+    [VENDOR_NVIDIA] = 0x10de, [VENDOR_AMD] = 0x1002,  [VENDOR_INTEL] = 0x8086,
+    [VENDOR_ADRENO] = 0x5143, [VENDOR_MALI] = 0x13b5,
 };
 
 static enum vendor vendor_of(const VkPhysicalDeviceProperties *properties) {
     if (properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU)
         return VENDOR_SOFTWARE;
-    for (size_t i = 0; i < COUNT_OF(vendors); i++)
-        if (vendors[i].id == properties->vendorID)
+    for (size_t i = 0; i < COUNT_OF(vendor_ids); i++)
+        if (vendor_ids[i] == properties->vendorID)
             return (enum vendor)i;
     return VENDOR_OTHER;
 }
@@ -198,7 +193,6 @@ void physical_describe(const struct physical *physical, struct gpu_device *ret) 
 
     *ret = (struct gpu_device){
         .type = type_name(properties->deviceType),
-        .vendor = vendors[physical->vendor].name,
         .software = physical->vendor == VENDOR_SOFTWARE,
         .unusable = why_unusable(physical),
         .api_major = VK_API_VERSION_MAJOR(properties->apiVersion),

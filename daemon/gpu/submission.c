@@ -17,7 +17,6 @@ struct submission {
     struct gpu *gpu;
     VkFence fence;
     struct queue *queue;
-    atomic_uint references;
     atomic_bool done;               /* and so the fence needs a reset before its next use */
     _Atomic uint64_t first_miss_ns; /* when a wait first found it unfinished, or 0 */
 };
@@ -90,7 +89,6 @@ int submit(struct gpu *gpu, struct queue *queue, const VkCommandBuffer *commands
         return -1;
     }
     submission->queue = queue;
-    submission->references = 1;
     atomic_store_explicit(&submission->first_miss_ns, 0, memory_order_relaxed);
     queue->pending++;
     gpu->submissions++;
@@ -160,18 +158,11 @@ bool submission_wait(struct submission *submission, uint64_t timeout_ns) {
     return wait_once(submission, timeout_ns);
 }
 
-struct submission *submission_ref(struct submission *submission) {
-    submission->references++;
-    return submission;
-}
-
 void submission_free(struct submission *submission) {
     if (!submission)
         return;
-    while (!submission_wait(submission, UINT64_MAX))
+    while (!submission_wait(submission, GPU_WAIT_FOREVER))
         continue;
-    if (--submission->references > 0)
-        return;
     submission->queue->pending--;
     recycler_return(&submission->gpu->fences, &submission->link);
 }

@@ -15,5 +15,4 @@ struct command_pool;
 int submit_and_wait(struct gpu *gpu, struct command_pool *pool, VkCommandBuffer commands,
                     struct error *err);
 
-struct submission *submission_ref(struct submission *submission);
 DEFINE_AUTO(submission)

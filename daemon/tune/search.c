@@ -22,7 +22,6 @@
 /* A dispatch cannot be cancelled, and a poor variant of a longer one could trip a watchdog. */
 #define LONGEST_SEARCHED_NS 250e6
 
-#define WARM_UP_NS (20 * NS_PER_MS)
 #define SAMPLE_NS 300e3
 /* What a first run may spend on loading its pipeline. */
 #define FIRST_RUN_NS 1e6

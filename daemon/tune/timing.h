@@ -3,7 +3,11 @@
 
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "tune/tuner.h"
+
+/* Of work before a timing, so that the GPU's clocks are up. */
+#define WARM_UP_NS (20 * NS_PER_MS)
 
 enum {
     SAMPLES_MAX = 15

@@ -6,7 +6,6 @@
 #include "tune/data.h"
 #include "tune/timing.h"
 
-#define WARM_UP_NS (20 * NS_PER_MS)
 /* Once every plan has its least rounds, no further one starts after this. */
 #define BUDGET_NS NS_PER_S
 

@@ -72,7 +72,7 @@ Test(context, stays_lost_and_can_be_replaced) {
 
     MUST(gpu_buffer_new, lost, GPU_MEMORY_DEVICE, GPU_USE_CLIENTS, sizeof input, &stale);
     MUST(gpu_instance_bind, instance, &job);
-    MUST(gpu_submit, &instance, 1);
+    MUST(gpu_submit, instance);
     gpu_abandon(lost);
     MUST_FAIL(ERROR_DEVICE_LOST, "lost", gpu_instance_finish, instance, NULL);
     cr_assert_eq(output[0], 0);

@@ -124,7 +124,7 @@ Test(jobs, hold_a_buffer_that_its_owner_frees) {
     struct gpu_job job = {&(struct gpu_tensor){buffer, 0}, &(struct gpu_tensor){buffer, 4096}};
 
     MUST(gpu_instance_bind, instance, &job);
-    MUST(gpu_submit, &instance, 1);
+    MUST(gpu_submit, instance);
     gpu_buffer_free(buffer);
     cr_assert_not(shared.released);
     MUST(gpu_instance_finish, instance, NULL);
@@ -152,6 +152,7 @@ Test(jobs, share_a_submission) {
     };
     static uint32_t words[JOBS][2][WORDS];
     struct gpu_instance *instances[JOBS];
+    struct submission *submission;
     AUTO(plan) *plan = chain_plan(WORDS, 6, 0);
 
     fill_random(words, sizeof words);
@@ -160,7 +161,8 @@ Test(jobs, share_a_submission) {
         instances[i] = instance_of(test_gpu(), plan);
         MUST(gpu_instance_bind, instances[i], &(struct gpu_job){&tensors[0], &tensors[1]});
     }
-    MUST(gpu_submit, instances, JOBS);
+    MUST(gpu_submit_slices, instances, JOBS, true, &submission);
+    submission_free(submission);
     cr_assert_eq(stats_of(test_gpu()).submissions, 1);
     for (int i = JOBS - 1; i >= 0; i--) {
         uint64_t gpu_ns = 0;
@@ -171,7 +173,7 @@ Test(jobs, share_a_submission) {
     }
 }
 
-Test(jobs, of_costly_plans_go_in_pieces_as_they_are_polled) {
+Test(jobs, of_costly_plans_go_in_pieces_two_at_a_time) {
     static uint32_t words[2][WORDS];
     struct gpu_tensor tensors[] = {{.data = words[0]}, {.data = words[1]}};
     AUTO(plan) *plan = chain_plan(WORDS, 9, 0);
@@ -181,12 +183,10 @@ Test(jobs, of_costly_plans_go_in_pieces_as_they_are_polled) {
     AUTO(gpu_instance) *instance = instance_of(test_gpu(), plan);
     fill_random(words, sizeof words);
     MUST(gpu_instance_bind, instance, &(struct gpu_job){&tensors[0], &tensors[1]});
-    MUST(gpu_submit, &instance, 1);
+    MUST(gpu_submit, instance);
     cr_assert_eq(stats_of(test_gpu()).submissions, 2);
-    while (!gpu_instance_wait(instance, 0))
-        usleep(100);
-    cr_assert_eq(stats_of(test_gpu()).submissions, 7);
     MUST(gpu_instance_finish, instance, NULL);
+    cr_assert_eq(stats_of(test_gpu()).submissions, 7);
     expect_sums(words[0], words[1], WORDS, chain_total(9, 0));
     run_and_expect(instance, WORDS, chain_total(9, 0));
 }

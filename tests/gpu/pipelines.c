@@ -19,22 +19,19 @@ static void compile_baked(struct gpu *gpu, uint32_t baked) {
 
 static bool is_compiled(struct gpu *gpu, uint32_t baked) {
     AUTO(plan) *plan = chain_plan(8, 1, baked);
-    AUTO(gpu_executable) *executable = NULL;
-    struct error err;
-    bool found = gpu_executable_new(gpu, plan, NULL, GPU_COMPILE_NEVER, &executable, &err) == 0;
 
-    cr_assert(found || err.code == ERROR_BUSY);
-    return found;
+    return gpu_has_pipeline(gpu, &plan->dispatches.items[0].pipeline);
 }
 
 Test(pipelines, serve_a_new_shape_without_compiling_or_locking) {
     AUTO(plan) *plan = chain_plan(77, 10, 5);
+    uint64_t misses = registry_of(test_gpu()).misses;
 
     cr_assert_not(is_compiled(test_gpu(), 5));
     compile_baked(test_gpu(), 5);
     AUTO(gpu_instance) *instance = instance_of(test_gpu(), plan);
     run_and_expect(instance, 77, chain_total(10, 5));
-    cr_assert_eq(registry_of(test_gpu()).misses, 1);
+    cr_assert_eq(registry_of(test_gpu()).misses, misses + 1);
     cr_assert_eq(registry_of(test_gpu()).in_use, 1);
     cr_assert_geq(stats_of(test_gpu()).pipeline_thread_hits, 9);
 }
