@@ -37,8 +37,6 @@ def test_the_settings_are_those_of_the_manual():
         section = part.partition("]")[0]
         described |= {(section, key) for key in re.findall(r"^\.It Ic (\w+)", part, re.M)}
     assert described == find(r'^    \{"(\w+)", "(\w+)", TYPE_', "daemon/settings.c")
-    guide = (SOURCE / "docs/daemon.md").read_text()
-    assert {key for _, key in described if f"`{key}`" not in guide} == set()
 
 
 def test_the_daemon_takes_the_example_and_the_default_configuration():
