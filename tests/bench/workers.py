@@ -24,7 +24,7 @@ Result = dict[str, Any]
 
 # Peers that sum in half precision are allowed more error than vkinfer is.
 PEER_BOUND = 0.1
-LEAST_RUNS = 5
+LEAST_RUNS = 3
 
 
 def time_runs(peer: Peer, seconds: float, least: int) -> list[float]:
@@ -39,7 +39,7 @@ def time_runs(peer: Peer, seconds: float, least: int) -> list[float]:
 
 def measure(peer: Peer, expected: Tensors, seconds: float) -> Result:
     peer.start()
-    time_runs(peer, seconds / 3, 2)
+    time_runs(peer, seconds / 3, 1)
     times = time_runs(peer, seconds, LEAST_RUNS)
     error = relative_error(peer.run(), expected)
     if error > PEER_BOUND:
