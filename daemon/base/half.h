@@ -4,8 +4,6 @@
 #include <stdint.h>
 #include <string.h>
 
-#define HALF_MAX 65504.0F
-
 static inline uint32_t float_to_bits(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);

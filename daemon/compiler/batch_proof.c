@@ -27,11 +27,7 @@ static _Noreturn void give_up(struct proof *proof, const struct value *value, co
 }
 
 static int64_t axis_stride(const struct value *value, int axis) {
-    int64_t stride = 1;
-
-    while (++axis < value->shape.rank)
-        stride *= value->shape.dims[axis];
-    return stride;
+    return shape_span(&value->shape, axis + 1, value->shape.rank);
 }
 
 /* The axis along which the jobs' parts alternate. */

@@ -105,7 +105,6 @@ enum dtype required_type(const struct compilation *c, const struct value *kernel
 
 /* Not `chosen` for the layouts that ask nothing. */
 struct arrangement arrangement_for(enum layout layout, int rank);
-struct arrangement arrangement_of(const struct view *view);
 /* Row-major when nothing was chosen. The view has no storage yet. */
 struct view arrange(struct compilation *c, const struct shape *shape, enum dtype dtype,
                     struct arrangement arrangement);

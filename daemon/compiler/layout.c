@@ -26,7 +26,7 @@ struct arrangement arrangement_for(enum layout layout, int rank) {
     return result;
 }
 
-struct arrangement arrangement_of(const struct view *view) {
+static struct arrangement arrangement_of(const struct view *view) {
     struct arrangement result = {.chosen = true};
     int order[LIMIT_RANK] = {0};
 

@@ -1,7 +1,7 @@
 /* Chooses the type that each value is stored in. Under fp16 an fp32 value is narrowed when it is an
  * activation, or when only the matrix units read it. Anything that may leave the range of a half,
- * or that ends up as a coordinate, a rank or a softmax score, stays wide. So does
- * what exactness.c has marked, products included. */
+ * or that ends up as a coordinate, a rank or a softmax score, stays wide. So does what exactness.c
+ * has marked, products included. */
 #include <math.h>
 
 #include "compiler/compilation.h"

@@ -5,7 +5,8 @@ enum {
     AMPLE_THREADS = 1024
 };
 
-int sampling_column_axis(const struct problem *problem) {
+/* The output's innermost axis in memory. */
+static int column_axis(const struct problem *problem) {
     int order[LIMIT_RANK] = {0};
 
     view_order(&problem->output, order);
@@ -14,7 +15,7 @@ int sampling_column_axis(const struct problem *problem) {
 
 void sampling_offer(const struct problem *problem, uint32_t position_axes, bool bake,
                     const struct caps *caps, enum effort effort, struct variants *variants) {
-    int axis = sampling_column_axis(problem);
+    int axis = column_axis(problem);
     bool one_lane = problem_is_wide(problem) || (position_axes >> axis & 1);
     int32_t columns = one_lane ? 1 : problem->output.dims[axis];
     uint32_t four = columns >= 3 ? 4 : 1;
@@ -29,7 +30,7 @@ void sampling_offer(const struct problem *problem, uint32_t position_axes, bool 
 }
 
 void sampling_describe(const struct problem *problem, struct tuning_key *key) {
-    int axis = sampling_column_axis(problem);
+    int axis = column_axis(problem);
 
     key_detail(key, " columns=%d stride=%d", axis, MIN(abs(problem->inputs[0].strides[axis]), 2));
 }

@@ -8,9 +8,6 @@ enum {
     SAMPLING_KNOB_LANES
 };
 
-/* The output's innermost axis in memory. */
-int sampling_column_axis(const struct problem *problem);
-
 /* Offers several lanes a thread unless the columns run along one of `position_axes`, a bit mask. */
 void sampling_offer(const struct problem *problem, uint32_t position_axes, bool bake,
                     const struct caps *caps, enum effort effort, struct variants *variants);

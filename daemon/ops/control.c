@@ -176,7 +176,7 @@ static struct value **unroll_scan(struct builder *b, struct value **inputs, size
     memcpy(turns.states, inputs, turns.state_count * sizeof(struct value *));
     for (int64_t turn = 0; turn < length; turn++) {
         for (size_t i = 0; i < scanned_count; i++)
-            turns.inputs[turns.state_count + i] = squeeze(b, slice(b, scanned[i], 0, turn, 1), 0);
+            turns.inputs[turns.state_count + i] = pick(b, scanned[i], 0, turn);
         take_turn(b, &turns);
     }
     return end_turns(b, &turns);
@@ -200,7 +200,7 @@ static struct value **scan_one_batch(struct builder *b, int64_t batch, int64_t b
 
     for (size_t i = 0; i < count; i++) {
         expect_rank(b, input(b, 1 + i), "an input", 1, LIMIT_RANK);
-        inputs[i] = squeeze(b, slice(b, input(b, 1 + i), 0, batch, 1), 0);
+        inputs[i] = pick(b, input(b, 1 + i), 0, batch);
     }
     struct value **results = unroll_scan(b, inputs, count, "directions", batches);
     if (!results)

@@ -100,12 +100,6 @@ static struct value *scatter_reducing(struct builder *b, struct value *x, struct
                 x->dtype);
 }
 
-static void check_updates(struct builder *b, const struct value *updates, struct shape expected) {
-    if (!shape_equal(&updates->shape, &expected))
-        fail(b, ERROR_INVALID_ARGUMENT, "the updates have the shape %s, expected %s",
-             SHAPE_TEXT(&updates->shape), SHAPE_TEXT(&expected));
-}
-
 static struct value *scatter_each(struct builder *b) {
     struct value *x = input(b, 0);
     struct value *indices = input(b, 1);
@@ -114,7 +108,7 @@ static struct value *scatter_each(struct builder *b) {
     int axis = checked_axis(b, int_attribute(b, "axis", 0), x->shape.rank);
 
     check_corner(b, x, indices, axis);
-    check_updates(b, updates, indices->shape);
+    expect_shape(b, updates, "the tensor of updates", indices->shape);
     for (int i = 0; i < x->shape.rank; i++) {
         int64_t covered = i == axis ? x->shape.dims[i] : indices->shape.dims[i];
         outside[i] = slice(b, x, i, covered, x->shape.dims[i] - covered);
@@ -131,7 +125,7 @@ static struct value *scatter_nd(struct builder *b) {
     struct value *updates = input(b, 2);
     struct flattened flat = flatten_indexed(b, x, input(b, 1), 0);
 
-    check_updates(b, updates, flat.picked);
+    expect_shape(b, updates, "the tensor of updates", flat.picked);
     updates = reshape(b, updates, SHAPE(1, flat.indices->shape.dims[1], flat.data->shape.dims[2]));
     return reshape(b, scatter_reducing(b, flat.data, flat.indices, updates, 1), x->shape);
 }
@@ -157,7 +151,7 @@ static struct value *tensor_scatter(struct builder *b) {
         fail_invalid(b, "the axis is that of the batch");
     expect_rank(b, update, "the update", expected.rank, expected.rank);
     int64_t count = expected.dims[axis] = MIN(update->shape.dims[axis], size);
-    check_updates(b, update, expected);
+    expect_shape(b, update, "the update", expected);
     if (value_count(update) == 0)
         return cache;
 

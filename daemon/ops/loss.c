@@ -14,10 +14,7 @@ static struct value *scores_input(struct builder *b) {
 
     expect_rank(b, scores, "the scores", 2, LIMIT_RANK);
     expect_float(b, scores, "the input");
-    struct shape expected = shape_without_axis(scores->shape, 1);
-    if (!shape_equal(&input(b, 1)->shape, &expected))
-        fail(b, ERROR_INVALID_ARGUMENT, "the labels have the shape %s, expected %s",
-             SHAPE_TEXT(&input(b, 1)->shape), SHAPE_TEXT(&expected));
+    expect_shape(b, input(b, 1), "the tensor of labels", shape_without_axis(scores->shape, 1));
     return widen_halves(b, scores);
 }
 

@@ -125,12 +125,10 @@ static struct value *mean_variance_normalization(struct builder *b) {
     static const int64_t all_but_channels[] = {0, 2, 3};
     struct value *x = widen_halves(b, float_input(b, 1));
     struct ints listed = ints_attribute(b, "axes");
-    uint32_t axes = 0;
 
     if (listed.count == 0)
         listed = (struct ints){all_but_channels, COUNT_OF(all_but_channels)};
-    for (size_t i = 0; i < listed.count; i++)
-        axes |= axis_bit(checked_axis(b, listed.items[i], x->shape.rank));
+    uint32_t axes = checked_axes(b, listed, x->shape.rank);
     x = centred(b, x, axes);
     struct value *deviation = unary(b, OP_SQRT, mean_square(b, x, axes));
     return cast(b, divide(b, x, with_number(b, OP_ADD, deviation, 1e-9)), input(b, 0)->dtype);

@@ -58,12 +58,11 @@ static struct value *diagonals(struct builder *b, struct shape shape) {
 
 static struct value *eye_like(struct builder *b) {
     struct value *x = input(b, 0);
-    int64_t dtype = int_attribute(b, "dtype", x->dtype);
     int64_t wanted = MIN(MAX(int_attribute(b, "k", 0), INT32_MIN), INT32_MAX);
 
     expect_rank(b, x, "the input", 2, 2);
     struct value *ones = binary(b, OP_EQUAL, diagonals(b, x->shape), integer(b, DTYPE_I32, wanted));
-    return cast(b, ones, (enum dtype)MIN(MAX(dtype, 0), INT32_MAX));
+    return cast(b, ones, dtype_attribute(b, "dtype", x->dtype));
 }
 
 static struct value *trilu(struct builder *b) {

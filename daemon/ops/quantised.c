@@ -29,12 +29,9 @@ static struct value *spread(struct builder *b, struct value *list, const struct 
     return slice(b, reshape(b, list, shape), axis, 0, size);
 }
 
+/* These attributes spell their absence as 0. */
 static enum dtype type_attribute(struct builder *b, const char *name, enum dtype fallback) {
-    int64_t number = int_attribute(b, name, 0);
-
-    if (number < 0 || number > INT16_MAX || (number != 0 && dtype_size((enum dtype)number) == 0))
-        fail_unsupported(b, "%s %s is not supported", name, dtype_name((enum dtype)number));
-    return number != 0 ? (enum dtype)number : fallback;
+    return int_attribute(b, name, 0) != 0 ? dtype_attribute(b, name, fallback) : fallback;
 }
 
 static struct value *single(struct builder *b, struct value *x) {

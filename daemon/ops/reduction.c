@@ -67,10 +67,8 @@ static struct value *kept_or_dropped(struct builder *b, struct value *result, ui
 static struct value *reduction(struct builder *b) {
     struct value *x = input(b, 0);
     struct ints listed = ints_input_or_attribute(b, 1, "axes");
-    uint32_t axes = 0;
+    uint32_t axes = checked_axes(b, listed, x->shape.rank);
 
-    for (size_t i = 0; i < listed.count; i++)
-        axes |= axis_bit(checked_axis(b, listed.items[i], x->shape.rank));
     if (listed.count == 0 && !flag(b, "noop_with_empty_axes", false))
         axes = axis_range(0, x->shape.rank);
     return kept_or_dropped(b, cast(b, reduce_as(b, op_variant(b), x, axes), x->dtype), axes);
@@ -129,7 +127,7 @@ static struct value *global_lp_pool(struct builder *b) {
 }
 
 #define REDUCTION(name, kind) \
-    { name, 1, 1, 2, reduction, .variant = (kind), .deciding_inputs = 2 }
+    { name, 1, 1, 2, reduction, .variant = (kind), .deciding_inputs = 1 << 1 }
 
 /* clang-format off */
 OP_FAMILY(reduction,

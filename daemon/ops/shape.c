@@ -66,17 +66,9 @@ static struct value *flatten(struct builder *b) {
     return reshape(b, x, SHAPE(shape_span(&x->shape, 0, axis), shape_span(&x->shape, axis, rank)));
 }
 
-static uint32_t axis_mask(struct builder *b, struct ints axes, int rank) {
-    uint32_t mask = 0;
-
-    for (size_t i = 0; i < axes.count; i++)
-        mask |= 1U << checked_axis(b, axes.items[i], rank);
-    return mask;
-}
-
 static struct value *squeeze_axes(struct builder *b) {
     struct value *x = input(b, 0);
-    uint32_t named = axis_mask(b, ints_input_or_attribute(b, 1, "axes"), x->shape.rank);
+    uint32_t named = checked_axes(b, ints_input_or_attribute(b, 1, "axes"), x->shape.rank);
     struct shape shape = x->shape;
 
     for (int axis = x->shape.rank - 1; axis >= 0; axis--) {
@@ -98,7 +90,7 @@ static struct value *unsqueeze_axes(struct builder *b) {
     if (axes.count > (size_t)(LIMIT_RANK - shape.rank))
         fail(b, ERROR_LIMIT, "a tensor would pass the limit of %d dimensions", LIMIT_RANK);
     int rank = shape.rank + (int)axes.count;
-    uint32_t named = axis_mask(b, axes, rank);
+    uint32_t named = checked_axes(b, axes, rank);
     if (__builtin_popcount(named) != (int)axes.count)
         fail_invalid(b, "an axis is named twice");
     for (int axis = 0; axis < rank; axis++)

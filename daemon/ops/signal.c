@@ -217,10 +217,12 @@ static struct value *mel_weights(struct builder *b) {
 /* clang-format off */
 OP_FAMILY(signal,
     {"BlackmanWindow", 17, 1, 1, window, .variant = BLACKMAN},
-    {"DFT", 17, 1, 3, fourier_transform, .deciding_inputs = 6, .note = TRANSFORM_NOTE},
+    {"DFT", 17, 1, 3, fourier_transform, .deciding_inputs = 1 << 1 | 1 << 2,
+     .note = TRANSFORM_NOTE},
     {"HammingWindow", 17, 1, 1, window, .variant = HAMMING},
     {"HannWindow", 17, 1, 1, window, .variant = HANN},
-    {"MelWeightMatrix", 17, 5, 5, mel_weights, .deciding_inputs = 31},
-    {"STFT", 17, 2, 4, short_time_transform, .deciding_inputs = 10, .note = TRANSFORM_NOTE},
+    {"MelWeightMatrix", 17, 5, 5, mel_weights, .deciding_inputs = (1 << 5) - 1},
+    {"STFT", 17, 2, 4, short_time_transform, .deciding_inputs = 1 << 1 | 1 << 3,
+     .note = TRANSFORM_NOTE},
 );
 /* clang-format on */

@@ -34,7 +34,7 @@ static struct value *one_plus(struct builder *b, struct value *x) {
 static struct value *single_step(struct builder *b) {
     struct value *x = input(b, 0);
 
-    /* Erf once took integers too. */
+    /* The Erf of opset 9 takes integers too. */
     return result(b, unary(b, op_variant(b), dtype_is_float(x->dtype) ? x : cast(b, x, DTYPE_F32)));
 }
 

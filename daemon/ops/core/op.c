@@ -205,6 +205,14 @@ struct shape shape_from_ints(struct builder *b, struct ints ints) {
     return shape;
 }
 
+uint32_t checked_axes(struct builder *b, struct ints axes, int rank) {
+    uint32_t mask = 0;
+
+    for (size_t i = 0; i < axes.count; i++)
+        mask |= 1U << checked_axis(b, axes.items[i], rank);
+    return mask;
+}
+
 struct ints ints_input_or_attribute(struct builder *b, size_t index, const char *name) {
     struct value *given = optional_input(b, index);
 

@@ -97,6 +97,8 @@ const double *known_doubles(struct builder *b, struct value *x);
 /* Of a value with one element. */
 int64_t known_int(struct builder *b, struct value *x);
 struct shape shape_from_ints(struct builder *b, struct ints ints);
+/* A bit for each of the axes, which checked_axis() takes. */
+uint32_t checked_axes(struct builder *b, struct ints axes, int rank);
 /* What later opsets take as input `index` and earlier ones as the attribute; empty when absent. */
 struct ints ints_input_or_attribute(struct builder *b, size_t index, const char *name);
 /* x, handed on to the next segment rather than computed again there. For one costly value of a

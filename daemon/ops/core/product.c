@@ -180,8 +180,7 @@ static struct value *convolve_volumes(struct builder *b, struct value *x, struct
         struct value *planes =
             strided_slice(b, x, 1, tap * window->dilation[0], window->stride[0], depth);
         planes = reshape(b, planes, SHAPE(dims[0] * depth, dims[2], dims[3], dims[4]));
-        struct value *part =
-            convolve(b, planes, squeeze(b, slice(b, weights, 2, tap, 1), 2), &plane, groups);
+        struct value *part = convolve(b, planes, pick(b, weights, 2, tap), &plane, groups);
         sum = sum ? add(b, sum, part) : part;
     }
     sum = reshape(b, sum, SHAPE(dims[0], depth, shape.dims[1], shape.dims[3], shape.dims[4]));
