@@ -79,7 +79,7 @@ static struct labels parse_term(struct builder *b, const char **text, int hidden
                 append_label(b, &labels, label);
             has_ellipsis = true;
             *text += 2;
-        } else if (letter != ' ') {
+        } else {
             fail_invalid(b, "the equation holds something other than letters and one '...' a term");
         }
     }
@@ -128,8 +128,20 @@ static void parse_output(struct builder *b, const char *text, struct equation *e
         fail_invalid(b, "the equation's output must name labels of the inputs, each once");
 }
 
+static const char *without_spaces(struct builder *b, const char *text) {
+    char *copy = arena_strdup(b->arena, text);
+    char *end = copy;
+
+    for (; *text; text++)
+        if (*text != ' ')
+            *end++ = *text;
+    *end = '\0';
+    return copy;
+}
+
 static struct equation parse_equation(struct builder *b) {
-    const char *text = required_attribute(b, "equation", ATTRIBUTE_STRING)->strings[0];
+    const char *text =
+        without_spaces(b, required_attribute(b, "equation", ATTRIBUTE_STRING)->strings[0]);
     size_t count = b->node->input_count;
     struct equation equation = {
         .terms = ARENA_NEW(b->arena, struct term, count),

@@ -238,6 +238,8 @@ static struct value *pad_axes(struct builder *b) {
     int64_t after[LIMIT_RANK] = {0};
     int axes[LIMIT_RANK] = {0};
 
+    if (optional_input(b, 3) && named.count == 0 && pads.count == 0)
+        return x;
     listed_axes(b, named, count, x->shape.rank, axes);
     if (pads.count != 2 * count)
         fail(b, ERROR_INVALID_ARGUMENT, "it has %zu pads, expected %zu", pads.count, 2 * count);

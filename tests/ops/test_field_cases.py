@@ -30,6 +30,10 @@ def test_absent_inputs_as_empty_tensors(runner):
     assert_same(runner.run(*node), [floats([[[1, 1, 2, 2]]])])
 
 
+def test_pad_of_no_axes(runner):
+    assert_same(runner.run(*one_node("Pad", floats(1, 2), ints(), None, ints())), [floats(1, 2)])
+
+
 def test_negative_step(runner):
     node = one_node("Slice", floats(*range(10)), ints(9), ints(0), ints(0), ints(-3))
     assert_same(runner.run(*node), [floats(9, 6, 3)])

@@ -16,6 +16,7 @@ from tests.support.jobs import JobError
         ("ij,jk,kl,l->i", [(2, 3), (3, 4), (4, 5), (5,)]),
         ("iji,kjj->ki", [(3, 4, 3), (2, 4, 4)]),
         ("iii", [(3, 3, 3)]),
+        (" i j - > j ", [(2, 3)]),
         ("bA,c", [(2, 3), (4,)]),
         ("ij,ij->i", [(3, 1), (3, 5)]),
         (",i->", [(), (4,)]),
@@ -25,7 +26,7 @@ from tests.support.jobs import JobError
 def test_einsum(runner, equation, shapes):
     arrays = [floats(*shape, seed=index) for index, shape in enumerate(shapes)]
     found = run_node(runner, "Einsum", *arrays, equation=equation, fed=len(arrays))
-    assert_same(found, [np.asarray(np.einsum(equation, *arrays))])
+    assert_same(found, [np.asarray(np.einsum(equation.replace(" ", ""), *arrays))])
 
 
 @pytest.mark.parametrize(
