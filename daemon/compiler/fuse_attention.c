@@ -72,7 +72,7 @@ static double factor_of(const struct value *value, uint32_t through) {
     return isfinite(factor) && factor > 0 ? factor : 0;
 }
 
-/* IsNaN compares a float's bits, less the sign, with those of infinity. */
+/* is_nan() compares a float's bits, less the sign, with those of infinity. */
 static bool is_nan_test(const struct value *test, struct value *x) {
     if (!value_is_op(test, OP_LESS) || !is_number(test->inputs[0], 0xff << 23) ||
         !value_is_op(test->inputs[1], OP_AND) || !is_number(test->inputs[1]->inputs[1], INT32_MAX))

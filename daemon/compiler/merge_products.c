@@ -36,16 +36,12 @@ static int64_t columns_of(const struct value *value) {
     return value->shape.dims[value->shape.rank - 1];
 }
 
-static bool is_fixed(const struct value *value) {
-    return value->folded && !value->varies;
-}
-
 static bool is_mergeable(const struct value *value) {
     if (!value_is_kernel(value, &matmul_kernel) || value->folded || !dtype_is_float(value->dtype) ||
         columns_of(value) % COLUMN_MULTIPLE != 0)
         return false;
     const struct value *weights = value_without_broadcast(value->inputs[1]);
-    return is_fixed(weights) &&
+    return value_is_fixed(weights) &&
            value_count(weights) == columns_of(value) * columns_of(value->inputs[0]) &&
            shape_span(&weights->shape, 0, weights->shape.rank - 2) == 1;
 }
@@ -58,7 +54,8 @@ static struct value *column_constant(const struct value *step, const struct valu
     union scalar number;
     if (is_uniform(constant, &number) && !(fabs(number.f) <= LARGE_NUMBER))
         return NULL;
-    return is_fixed(constant) && value_count(constant) == columns_of(constant) ? constant : NULL;
+    return value_is_fixed(constant) && value_count(constant) == columns_of(constant) ? constant
+                                                                                     : NULL;
 }
 
 static struct value *end_of_tail(const struct readers *readers, struct value *x) {
@@ -104,7 +101,7 @@ static bool merge(struct builder *b, const struct readers *readers, const struct
     }
 
     struct value *right = concat(b, weights, family->count, 0);
-    if (!is_fixed(right))
+    if (!value_is_fixed(right))
         return false;
     struct value *merged = matmul(b, first->inputs[0], move_axis(b, right, 0, 1));
     if (biased)

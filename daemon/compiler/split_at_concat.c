@@ -8,8 +8,7 @@ enum {
 };
 
 static bool is_weight(struct value *value) {
-    value = value_without_broadcast(value);
-    return value->folded && !value->varies;
+    return value_is_fixed(value_without_broadcast(value));
 }
 
 /* Whether all parts but one are weights. */

@@ -100,7 +100,7 @@ static int write_pieces(struct arena *arena, const struct recipe *recipe, weight
         return -1;
 
     uint64_t row_bytes = MAX(view->strides[axis] * dtype_size(view->dtype), 1);
-    int64_t step = (int64_t)round_up(ceil_div(PIECE_BYTES, MAX(row_bytes, 1)), 16);
+    int64_t step = (int64_t)round_up(ceil_div(PIECE_BYTES, row_bytes), 16);
     AUTO_FREE void *piece = malloc(MIN(total, (step + 1) * row_bytes + 64));
     if (!piece)
         return error_no_memory(err);

@@ -68,25 +68,3 @@ int value_graph_validate(const struct value_graph *graph, struct error *err) {
     }
     return 0;
 }
-
-void value_graph_dump(const struct value_graph *graph, FILE *out) {
-    static const char *const kinds[] = {
-        [VALUE_INPUT] = "input",         [VALUE_CONSTANT] = "constant",
-        [VALUE_IOTA] = "iota",           [VALUE_RESHAPE] = "reshape",
-        [VALUE_PERMUTE] = "permute",     [VALUE_SLICE] = "slice",
-        [VALUE_BROADCAST] = "broadcast", [VALUE_ELEMENTWISE] = "elementwise",
-        [VALUE_CONCAT] = "concat",       [VALUE_KERNEL] = "kernel",
-    };
-
-    ARRAY_FOREACH (item, &graph->values) {
-        const struct value *value = *item;
-        fprintf(out, "%%%" PRIu32 " %s%s = %s", value->index, dtype_name(value->dtype),
-                SHAPE_TEXT(&value->shape), kinds[value->kind]);
-        if (value->kind == VALUE_ELEMENTWISE)
-            fprintf(out, ".%" PRIu32, value->opcode);
-        for (uint32_t i = 0; i < value->input_count; i++)
-            fprintf(out, " %%%" PRIu32, value->inputs[i]->index);
-        fprintf(out, "%s  # %s\n", value->folded ? " folded" : "",
-                value->origin ? value->origin->op_type : "");
-    }
-}

@@ -3,8 +3,6 @@
  * is decided last. ops/core/builder.h makes them. */
 #pragma once
 
-#include <stdio.h>
-
 #include "graph/model.h"
 
 enum value_kind {
@@ -77,6 +75,11 @@ static inline bool value_is_view(const struct value *value) {
     return value->kind >= VALUE_RESHAPE && value->kind <= VALUE_BROADCAST;
 }
 
+/* A weight, or part of one, that plans for all shapes share. */
+static inline bool value_is_fixed(const struct value *value) {
+    return value->folded && !value->varies;
+}
+
 static inline bool value_is_op(const struct value *value, uint32_t opcode) {
     return value->kind == VALUE_ELEMENTWISE && value->opcode == opcode;
 }
@@ -108,6 +111,3 @@ void value_graph_sort(struct value_graph *graph, struct arena *arena);
 
 /* Checks what this header promises of a sorted graph. */
 int value_graph_validate(const struct value_graph *graph, struct error *err);
-
-/* One line a value. */
-void value_graph_dump(const struct value_graph *graph, FILE *out);

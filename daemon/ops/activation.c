@@ -5,7 +5,7 @@
 
 static struct value *if_negative(struct builder *b, struct value *x, struct value *then,
                                  struct value *otherwise) {
-    return where(b, with_number(b, OP_LESS, x, 0), then, otherwise);
+    return where(b, is_negative(b, x), then, otherwise);
 }
 
 static struct value *relu(struct builder *b) {

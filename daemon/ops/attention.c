@@ -206,8 +206,7 @@ static struct value *rotate_pairs(struct builder *b, struct value *x) {
     struct value *sign = along_axis(b, literal(b, DTYPE_F32, SHAPE(2), signs), axis, shape.rank);
     struct value *cosine = broadcast(b, unsqueeze(b, rotations(b, 1, pairs), axis), shape);
     struct value *sine = broadcast(b, unsqueeze(b, rotations(b, 2, pairs), axis), shape);
-    struct value *swapped =
-        multiply(b, strided_slice(b, members, axis, 1, -1, 2), cast(b, sign, x->dtype));
+    struct value *swapped = multiply(b, reversed(b, members, axis), cast(b, sign, x->dtype));
 
     return reshape(b, add(b, multiply(b, members, cosine), multiply(b, swapped, sine)), x->shape);
 }

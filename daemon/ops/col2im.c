@@ -31,16 +31,14 @@ static struct value *col2im(struct builder *b) {
     struct shape blocks = picture;
 
     expect_rank(b, x, "the input", 3, 3);
-    if (shape_check(&picture, x->dtype, NULL, b->err) < 0 ||
-        shape_check(&taps, x->dtype, NULL, b->err) < 0)
-        fail_with_error(b);
+    check_shape(b, &picture, x->dtype);
+    check_shape(b, &taps, x->dtype);
     if (taps.rank != picture.rank)
         fail_invalid(b, "image_shape and block_shape differ in length");
     struct window window = window_attributes(b, taps.rank, taps.dims);
     for (int axis = 0; axis < blocks.rank; axis++)
         blocks.dims[axis] = window_count(b, &window, axis, picture.dims[axis]);
-    if (shape_check(&blocks, x->dtype, NULL, b->err) < 0)
-        fail_with_error(b);
+    check_shape(b, &blocks, x->dtype);
     if (x->shape.dims[1] % shape_count(&taps) != 0 || x->shape.dims[2] != shape_count(&blocks))
         fail(b, ERROR_INVALID_ARGUMENT, "the input %s does not hold %s blocks of %s",
              SHAPE_TEXT(&x->shape), SHAPE_TEXT(&blocks), SHAPE_TEXT(&taps));

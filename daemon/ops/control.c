@@ -90,10 +90,6 @@ static int64_t listed(struct builder *b, const char *name, size_t index) {
     return index < list.count ? list.items[index] : 0;
 }
 
-static struct value *reversed(struct builder *b, struct value *x) {
-    return strided_slice(b, x, 0, x->shape.dims[0] - 1, -1, x->shape.dims[0]);
-}
-
 /* The final states, then the scan outputs. At least one turn was taken. */
 static struct value **end_turns(struct builder *b, const struct turns *turns) {
     struct value **results =
@@ -104,7 +100,7 @@ static struct value **end_turns(struct builder *b, const struct turns *turns) {
         struct value *stack = concat(b, turns->stacks[i].items, turns->stacks[i].count, 0);
         int axis = checked_axis(b, listed(b, "scan_output_axes", i), stack->shape.rank);
         if (listed(b, "scan_output_directions", i))
-            stack = reversed(b, stack);
+            stack = reversed(b, stack, 0);
         results[turns->state_count + i] = move_axis(b, stack, 0, axis);
     }
     return results;
@@ -163,7 +159,7 @@ static struct value **unroll_scan(struct builder *b, struct value **inputs, size
         int axis = checked_axis(b, listed(b, "scan_input_axes", i), scanned[i]->shape.rank);
         scanned[i] = move_axis(b, scanned[i], axis, 0);
         if (listed(b, directions, i))
-            scanned[i] = reversed(b, scanned[i]);
+            scanned[i] = reversed(b, scanned[i], 0);
         if (scanned[i]->shape.dims[0] != scanned[0]->shape.dims[0])
             fail(b, ERROR_INVALID_ARGUMENT,
                  "scan input %zu: expected a length of %" PRId64 ", found %" PRId64, i,

@@ -55,7 +55,7 @@ static struct value *split_phases(struct builder *b, struct value *weights, int 
     weights = pad_axis(b, weights, axis, 0, taps * stride - shape.dims[axis]);
     shape.dims[axis] = taps;
     weights = reshape(b, weights, shape_with_axis(b, shape, axis + 1, stride));
-    weights = strided_slice(b, weights, axis, taps - 1, -1, taps);
+    weights = reversed(b, weights, axis);
     shape.dims[1] *= stride;
     return reshape(b, move_axis(b, weights, axis + 1, 1), shape);
 }

@@ -46,10 +46,6 @@ static struct value *mean(struct builder *b) {
     return cast(b, with_number(b, OP_DIV, total, (double)b->node->input_count), input(b, 0)->dtype);
 }
 
-static struct value *is_negative(struct builder *b, struct value *x) {
-    return with_number(b, OP_LESS, x, 0);
-}
-
 static struct value *modulo(struct builder *b) {
     struct value *divisor = input(b, 1);
     struct value *rest = binary(b, OP_REM, input(b, 0), divisor);
@@ -113,17 +109,9 @@ static struct value *sign(struct builder *b) {
                  where(b, is_negative(b, x), integer(b, x->dtype, -1), x));
 }
 
-/* Told by the bits, since drivers may take x == x to be true. */
-static struct value *is_nan(struct builder *b) {
+static struct value *nan_test(struct builder *b) {
     expect_float(b, input(b, 0), "the input");
-    struct value *x = widen_halves(b, input(b, 0));
-    bool wide = x->dtype == DTYPE_F64;
-    enum dtype dtype = wide ? DTYPE_I64 : DTYPE_I32;
-    struct value *bits = elementwise(b, OP_BITCAST, dtype, (struct value *[]){x, NULL, NULL});
-    struct value *infinity = integer(b, dtype, wide ? INT64_C(0x7ff) << 52 : 0xff << 23);
-
-    return binary(b, OP_LESS, infinity,
-                  binary(b, OP_AND, bits, integer(b, dtype, wide ? INT64_MAX : INT32_MAX)));
+    return is_nan(b, input(b, 0));
 }
 
 static struct value *is_infinite(struct builder *b) {
@@ -182,7 +170,7 @@ OP_FAMILY(elementwise,
     {"Greater", 1, 2, 2, swapped_step, .variant = OP_LESS},
     {"GreaterOrEqual", 12, 2, 2, swapped_step, .variant = OP_LESS_EQUAL},
     {"IsInf", 10, 1, 1, is_infinite},
-    {"IsNaN", 9, 1, 1, is_nan},
+    {"IsNaN", 9, 1, 1, nan_test},
     {"Less", 1, 2, 2, binary_step, .variant = OP_LESS},
     {"LessOrEqual", 12, 2, 2, binary_step, .variant = OP_LESS_EQUAL},
     {"Log", 1, 1, 1, unary_step, .variant = OP_LOG},

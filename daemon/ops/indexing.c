@@ -134,7 +134,7 @@ static struct value *scatter_nd(struct builder *b) {
 static struct value *checked_counts(struct builder *b, struct value *counts, int64_t most,
                                     const struct value *x, int axis) {
     counts = reshape(b, cast(b, index_value(b, counts), DTYPE_I64), SHAPE(x->shape.dims[axis]));
-    counts = where(b, with_number(b, OP_LESS, counts, 0), integer(b, DTYPE_I64, most + 1), counts);
+    counts = where(b, is_negative(b, counts), integer(b, DTYPE_I64, most + 1), counts);
     return along_axis(b, checked_positions(b, counts, most + 1), axis, x->shape.rank);
 }
 
@@ -162,8 +162,7 @@ static struct value *tensor_scatter(struct builder *b) {
     start = checked_counts(b, start, circular ? size - 1 : size - count, cache, 0);
 
     struct value *source = subtract(b, coordinates(b, cache->shape, axis), start);
-    source = where(b, with_number(b, OP_LESS, source, 0),
-                   with_number(b, OP_ADD, source, (double)size), source);
+    source = where(b, is_negative(b, source), with_number(b, OP_ADD, source, (double)size), source);
     struct value *written =
         gather_elements(b, update, with_number(b, OP_MIN, source, (double)count - 1), axis);
     return where(b, with_number(b, OP_LESS, source, (double)count), written, cache);

@@ -87,8 +87,8 @@ static struct value *one_hot(struct builder *b) {
 
     if (depth < 1)
         fail(b, ERROR_INVALID_ARGUMENT, "the depth %" PRId64 " is not positive", depth);
-    indices = where(b, with_number(b, OP_LESS, indices, 0),
-                    add(b, indices, integer(b, DTYPE_I64, depth)), indices);
+    indices =
+        where(b, is_negative(b, indices), add(b, indices, integer(b, DTYPE_I64, depth)), indices);
     indices = cast(b, clamp(b, indices, -1, (double)depth), DTYPE_I32);
 
     struct value *hot =

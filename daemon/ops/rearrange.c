@@ -140,8 +140,7 @@ static struct value *tile(struct builder *b) {
     if (repeats.rank != x->shape.rank)
         fail(b, ERROR_INVALID_ARGUMENT, "the repeats %s do not fit the shape %s",
              SHAPE_TEXT(&repeats), SHAPE_TEXT(&x->shape));
-    if (shape_check(&repeats, x->dtype, NULL, b->err) < 0)
-        fail_with_error(b);
+    check_shape(b, &repeats, x->dtype);
 
     struct shape result = x->shape;
     struct shape source = x->shape;
@@ -261,8 +260,7 @@ static struct value *center_crop_pad(struct builder *b) {
     int64_t after[LIMIT_RANK] = {0};
     int axes[LIMIT_RANK] = {0};
 
-    if (shape_check(&sizes, x->dtype, NULL, b->err) < 0)
-        fail_with_error(b);
+    check_shape(b, &sizes, x->dtype);
     listed_axes(b, ints_attribute(b, "axes"), sizes.rank, x->shape.rank, axes);
     for (int i = 0; i < sizes.rank; i++) {
         int64_t growth = sizes.dims[i] - x->shape.dims[axes[i]];

@@ -75,9 +75,7 @@ static struct value *reduction(struct builder *b) {
 }
 
 static struct value *reversed_if(struct builder *b, bool condition, struct value *x, int axis) {
-    int64_t size = x->shape.dims[axis];
-
-    return condition ? strided_slice(b, x, axis, size - 1, -1, size) : x;
+    return condition ? reversed(b, x, axis) : x;
 }
 
 static struct value *running_total(struct builder *b) {

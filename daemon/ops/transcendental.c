@@ -18,9 +18,9 @@ static struct value *result(struct builder *b, struct value *y) {
 }
 
 static struct value *odd_result(struct builder *b, struct value *magnitude) {
-    struct value *is_negative = with_number(b, OP_LESS, argument(b), 0);
+    struct value *negative = is_negative(b, argument(b));
 
-    return result(b, where(b, is_negative, unary(b, OP_NEG, magnitude), magnitude));
+    return result(b, where(b, negative, unary(b, OP_NEG, magnitude), magnitude));
 }
 
 static struct value *one_minus(struct builder *b, struct value *x) {

@@ -1,6 +1,7 @@
 /* Elementwise primitives. */
 #include "ops/core/builder.h"
 #include "ops/core/progression.h"
+#include "ops/core/reduce.h"
 
 static uint32_t arity(uint32_t opcode) {
     if (opcode == OP_SELECT)
@@ -170,4 +171,20 @@ struct value *affine(struct builder *b, struct value *x, double scale, double sh
 
 struct value *clamp(struct builder *b, struct value *x, double low, double high) {
     return with_number(b, OP_MIN, with_number(b, OP_MAX, x, low), high);
+}
+
+struct value *is_negative(struct builder *b, struct value *x) {
+    return with_number(b, OP_LESS, x, 0);
+}
+
+/* Told by the bits, since drivers may take x == x to be true. */
+struct value *is_nan(struct builder *b, struct value *x) {
+    bool wide = x->dtype == DTYPE_F64;
+    enum dtype dtype = wide ? DTYPE_I64 : DTYPE_I32;
+    struct value *bits =
+        elementwise(b, OP_BITCAST, dtype, (struct value *[]){widen_halves(b, x), NULL, NULL});
+    struct value *infinity = integer(b, dtype, wide ? INT64_C(0x7ff) << 52 : 0xff << 23);
+
+    return binary(b, OP_LESS, infinity,
+                  binary(b, OP_AND, bits, integer(b, dtype, wide ? INT64_MAX : INT32_MAX)));
 }

@@ -246,8 +246,7 @@ static void keep_details(struct builder *b, struct value *value) {
 }
 
 struct value *add_value(struct builder *b, const struct value *draft) {
-    if (shape_check(&draft->shape, draft->dtype, NULL, b->err) < 0)
-        fail_with_error(b);
+    check_shape(b, &draft->shape, draft->dtype);
     if (value_count(draft) == 0 && draft->kind != VALUE_CONSTANT)
         return literal(b, draft->dtype, draft->shape, "");
     if (is_eager(draft))

@@ -70,6 +70,8 @@ bool is_number(const struct value *x, double wanted);
 
 /* Takes an axis as ONNX spells it, negative from the end. */
 int checked_axis(struct builder *b, int64_t axis, int rank);
+/* shape_check() that fails. */
+void check_shape(struct builder *b, const struct shape *shape, enum dtype dtype);
 struct shape shape_with_axis(struct builder *b, struct shape shape, int axis, int64_t size);
 struct shape shape_without_axis(struct shape shape, int axis);
 /* NumPy's rule. */
@@ -89,6 +91,7 @@ struct value *move_axis(struct builder *b, struct value *x, int from, int to);
 struct value *strided_slice(struct builder *b, struct value *x, int axis, int64_t start,
                             int64_t step, int64_t count);
 struct value *slice(struct builder *b, struct value *x, int axis, int64_t start, int64_t count);
+struct value *reversed(struct builder *b, struct value *x, int axis);
 /* One position of an axis, which goes away. */
 struct value *pick(struct builder *b, struct value *x, int axis, int64_t position);
 struct value *broadcast(struct builder *b, struct value *x, struct shape shape);
@@ -112,6 +115,9 @@ struct value *divide(struct builder *b, struct value *x, struct value *y);
 /* scale * x + shift. */
 struct value *affine(struct builder *b, struct value *x, double scale, double shift);
 struct value *clamp(struct builder *b, struct value *x, double low, double high);
+struct value *is_negative(struct builder *b, struct value *x);
+/* Of floats. */
+struct value *is_nan(struct builder *b, struct value *x);
 
 /* Kernels. `attributes` is copied and hashed, so its padding bytes must be zero. An empty result
  * needs no launch; a kernel whose result is not empty can still be handed empty inputs. */

@@ -19,8 +19,8 @@ struct value *index_value(struct builder *b, struct value *indices) {
 
 static struct value *from_start(struct builder *b, struct value *indices, int64_t size) {
     indices = cast(b, indices, DTYPE_I32);
-    return where(b, with_number(b, OP_LESS, indices, 0),
-                 with_number(b, OP_ADD, indices, (double)size), indices);
+    return where(b, is_negative(b, indices), with_number(b, OP_ADD, indices, (double)size),
+                 indices);
 }
 
 /* How many positions of `axis` one buffer holds. A table that no buffer holds is read in parts. */
@@ -41,8 +41,7 @@ static struct value *read_table(struct builder *b, struct value *x, struct value
     int64_t size = x->shape.dims[axis];
     struct value *result = NULL;
 
-    if (shape_check(&shape, x->dtype, NULL, b->err) < 0)
-        fail_with_error(b);
+    check_shape(b, &shape, x->dtype);
     if (shape_count(&shape) == 0)
         return filled(b, x->dtype, shape, 0);
     if (size == 0)

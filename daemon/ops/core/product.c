@@ -222,7 +222,7 @@ struct value *scale_product(struct builder *b, struct value *product, struct val
     int axis = family == &matmul_kernel ? product->shape.rank - 1 : 1;
 
     scale = value_without_broadcast(scale);
-    if (!weights->folded || weights->varies || scale->varies || value_count(scale) == 1 ||
+    if (!value_is_fixed(weights) || scale->varies || value_count(scale) == 1 ||
         value_count(scale) != scale->shape.dims[axis])
         return NULL;
     if (family == &conv_kernel)

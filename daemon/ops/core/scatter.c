@@ -28,8 +28,7 @@ static struct value *combine_neighbours(struct builder *b, struct value *positio
         struct value *earlier = with_number(b, OP_SUB, here, (double)reach);
         struct value *same =
             binary(b, OP_EQUAL, gather_elements(b, positions, earlier, axis), positions);
-        struct value *joins =
-            where(b, with_number(b, OP_LESS, earlier, 0), number(b, DTYPE_BOOL, 0), same);
+        struct value *joins = where(b, is_negative(b, earlier), number(b, DTYPE_BOOL, 0), same);
         struct value *total =
             binary(b, opcode, gather_elements(b, updates, earlier, axis), updates);
         updates = where(b, joins, total, updates);
@@ -68,5 +67,5 @@ struct value *scatter(struct builder *b, struct value *x, struct value *indices,
     struct value *updated = gather_elements(b, updates, sources, axis);
     if (opcode != SCATTER_REPLACE)
         updated = binary(b, opcode, x, updated);
-    return where(b, with_number(b, OP_LESS, sources, 0), x, updated);
+    return where(b, is_negative(b, sources), x, updated);
 }

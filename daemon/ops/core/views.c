@@ -15,6 +15,11 @@ int checked_axis(struct builder *b, int64_t axis, int rank) {
     return (int)(axis < 0 ? axis + rank : axis);
 }
 
+void check_shape(struct builder *b, const struct shape *shape, enum dtype dtype) {
+    if (shape_check(shape, dtype, NULL, b->err) < 0)
+        fail_with_error(b);
+}
+
 static void check_rank(struct builder *b, int rank) {
     if (rank > LIMIT_RANK)
         fail(b, ERROR_LIMIT, "a tensor would pass the limit of %d dimensions", LIMIT_RANK);
@@ -94,8 +99,7 @@ static struct value *split_under_permute(struct builder *b, struct value *x, str
 }
 
 struct value *reshape(struct builder *b, struct value *x, struct shape shape) {
-    if (shape_check(&shape, x->dtype, NULL, b->err) < 0)
-        fail_with_error(b);
+    check_shape(b, &shape, x->dtype);
     if (shape_count(&shape) != value_count(x))
         fail(b, ERROR_INVALID_ARGUMENT, "cannot reshape %s to %s", SHAPE_TEXT(&x->shape),
              SHAPE_TEXT(&shape));
@@ -225,6 +229,10 @@ struct value *strided_slice(struct builder *b, struct value *x, int axis, int64_
 
 struct value *slice(struct builder *b, struct value *x, int axis, int64_t start, int64_t count) {
     return strided_slice(b, x, axis, start, 1, count);
+}
+
+struct value *reversed(struct builder *b, struct value *x, int axis) {
+    return strided_slice(b, x, axis, x->shape.dims[axis] - 1, -1, x->shape.dims[axis]);
 }
 
 struct value *pick(struct builder *b, struct value *x, int axis, int64_t position) {
