@@ -31,6 +31,9 @@ enum {
     STAGES
 };
 
+/* The mildest number that exporters hide a key with. */
+#define HIDING_MASK (-10000.0)
+
 /* [batch, heads, sequence, width], from that or from [batch, sequence, heads * width]. */
 static struct value *split_heads(struct builder *b, struct value *x, const char *heads_attribute) {
     const int64_t *dims = x->shape.dims;
@@ -119,17 +122,26 @@ static struct value *hide(struct builder *b, struct value *scores, struct value 
                  number(b, scores->dtype, -INFINITY));
 }
 
+/* A mask of floats without the elements that only weigh a key. */
+static struct value *hiding_part(struct builder *b, struct value *bias) {
+    struct value *hides = with_number(b, OP_LESS_EQUAL, bias, HIDING_MASK);
+
+    return where(b, hides, bias, number(b, bias->dtype, 0));
+}
+
 /* Fills in the stages that follow STAGE_SCALED. */
 static void weigh(struct builder *b, struct value *stages[STAGES], struct shape shape) {
     struct value *scores = stages[STAGE_SCALED];
     struct value *mask = optional_input(b, INPUT_MASK);
+    struct value *bias = NULL;
     double cap = float_attribute(b, "softcap", 0);
     enum dtype dtype = scores->dtype;
 
     mask = mask ? full_mask(b, mask, shape.dims[3]) : NULL;
-    if (mask && mask->dtype != DTYPE_BOOL)
-        scores =
-            add(b, scores, reshape(b, broadcast(b, cast(b, mask, dtype), shape), scores->shape));
+    if (mask && mask->dtype != DTYPE_BOOL) {
+        bias = reshape(b, broadcast(b, cast(b, mask, dtype), shape), scores->shape);
+        scores = add(b, scores, bias);
+    }
     struct value *visible = visible_keys(b, shape, mask);
     scores = stages[STAGE_MASKED] = stages[STAGE_CAPPED] = hide(b, scores, visible, shape);
 
@@ -138,11 +150,17 @@ static void weigh(struct builder *b, struct value *stages[STAGES], struct shape 
         stages[STAGE_CAPPED] = with_number(b, OP_MUL, scores, cap);
         /* The cap has made the hidden keys finite again. */
         scores = hide(b, stages[STAGE_CAPPED], visible, shape);
+        scores = bias ? add(b, scores, hiding_part(b, bias)) : scores;
     }
     /* Softmax works in fp32 at least, so only a higher softmax_precision changes anything. */
     if (int_attribute(b, "softmax_precision", 0) == DTYPE_F64)
         scores = cast(b, scores, DTYPE_F64);
-    stages[STAGE_WEIGHTS] = cast(b, softmax(b, scores, scores->shape.rank - 1), dtype);
+    struct value *weights = cast(b, softmax(b, scores, scores->shape.rank - 1), dtype);
+
+    /* A query that sees no key, such as one of left padding, has no softmax and gives zeros. */
+    if (mask || optional_input(b, INPUT_KEY_COUNTS))
+        weights = where(b, is_nan(b, weights), number(b, dtype, 0), weights);
+    stages[STAGE_WEIGHTS] = weights;
 }
 
 static struct value *attention(struct builder *b) {

@@ -104,6 +104,27 @@ def test_steps_before_the_softmax(runner, tmp_path, spelling):
     assert shaders.count("product") == (1 if spelling in SCORES else 3)
 
 
+@pytest.mark.parametrize(
+    ("hidden", "options"),
+    [
+        (None, {"is_causal": 1}),
+        (-np.inf, {}),
+        (-np.inf, {"softcap": 2.0}),
+        (LOWEST, {"softcap": 2.0}),
+    ],
+)
+def test_the_attention_operator_keeps_keys_hidden(runner, tmp_path, hidden, options):
+    """The first job of the batch sees no key at all."""
+    g, inputs = Graph(), layer_inputs()
+    if hidden == LOWEST:
+        inputs["visible"][..., 0] = True
+    mask = g.Expand("visible" if hidden is None else padding(g, hidden), [LENGTH, 1])
+    y = g.Attention(*(heads(g, x) for x in projections(g)), mask, **options)
+
+    shaders = check(runner, tmp_path, g, inputs, [y], opset=23)
+    assert shaders.count("attention") == ("softcap" not in options)
+
+
 def batch_first(g, x):
     return g.Reshape(heads(g, x), [BATCH * HEADS, LENGTH, SIZE])
 
