@@ -21,6 +21,8 @@
 #define LIMIT_SPARSE_TENSOR_BYTES GIB
 /* Primitives in one plan, after loops and recurrences are unrolled. */
 #define LIMIT_PLAN_VALUES 4000000
+/* Nodes' inputs and outputs gone through and primitives asked for, repeats included. */
+#define LIMIT_LOWERING_STEPS 32000000
 /* Steps of an RNN, GRU or LSTM in one job. */
 #define LIMIT_RECURRENT_STEPS 65536
 /* Host memory for one compilation, constants folded for shapes included. */

@@ -73,6 +73,16 @@ def endless_loop():
     return model_of(make_node("Loop", ["", "yes", "x"], ["y"], body=body), yes=np.array(True))
 
 
+def nested_loops(*nodes):
+    """Three levels of 2,000 turns around nodes that compute nothing new."""
+    for level, before, after in ("a", "b", "b_next"), ("b", "c", "c_next"), ("c", "x", "y"):
+        inputs = outputs(f"{level}_turn", f"{level}_go", level)
+        results = outputs(f"{level}_go", nodes[-1].output[0] if nodes else level)
+        body = make_graph(nodes, "body", inputs, results)
+        nodes = [make_node("Loop", ["turns", "", before], [after], body=body)]
+    return model_of(*nodes, turns=np.int64(2000))
+
+
 def scan_of_opset_8():
     body = make_graph([make_node("Neg", ["a"], ["b"])], "body", outputs("a"), outputs("b"))
     scan = make_node("Scan", ["", "t0"], ["y"], body=body, num_scan_inputs=1)
@@ -162,6 +172,10 @@ MODELS = {
     "tensor_bytes": (lambda: blown_up("Neg", [(1 << 31) - 1]), "buffer range"),
     "result_bytes": (lambda: blown_up("Neg", [2 * MIB]), "result_bytes"),
     "loop_turns": (endless_loop, "loop_turns"),
+    "unrolling_steps": (
+        lambda: nested_loops(make_node("Identity", ["a"], ["a_next", *[""] * 10_000])),
+        "32000000 steps",
+    ),
     "recurrent_steps": (
         lambda: blown_up("RNN", [65537, 1, 1], [1, 1, 1], [1, 1, 1], hidden_size=1),
         "65536 steps",
@@ -268,6 +282,12 @@ def long_recurrences():
 def test_limit_that_takes_gigabytes_to_reach(daemon, make, words):
     with refusal(daemon, words, allowance=5) as runner:
         runner.run(make(), {"x": X})
+
+
+@pytest.mark.exhaustive
+def test_nested_loops_with_an_empty_body(daemon):
+    with refusal(daemon, "32000000 steps", allowance=3) as runner:
+        runner.run(nested_loops(), {"x": X})
 
 
 PICTURE = [1, 4, 2048, 2048]

@@ -175,6 +175,13 @@ void charge_folding(struct builder *b, uint64_t elements) {
              (uintmax_t)limit);
 }
 
+void charge_steps(struct builder *b, uint64_t steps) {
+    b->steps += steps;
+    if (b->steps > LIMIT_LOWERING_STEPS)
+        fail(b, ERROR_LIMIT, "unrolling the model takes more than the limit of %d steps",
+             LIMIT_LOWERING_STEPS);
+}
+
 static void classify(const struct builder *b, struct value *value) {
     value->known = value->kind != VALUE_INPUT &&
                    (value->kind != VALUE_KERNEL || value->kernel.family->fold != NULL);
@@ -246,6 +253,7 @@ static void keep_details(struct builder *b, struct value *value) {
 }
 
 struct value *add_value(struct builder *b, const struct value *draft) {
+    charge_steps(b, 1);
     check_shape(b, &draft->shape, draft->dtype);
     if (value_count(draft) == 0 && draft->kind != VALUE_CONSTANT)
         return literal(b, draft->dtype, draft->shape, "");

@@ -26,7 +26,7 @@ struct builder {
 
     struct value **table; /* every value, open-addressed by its hash */
     size_t table_size, value_count;
-    uint64_t constant_elements, folded_elements;
+    uint64_t constant_elements, folded_elements, steps;
 };
 
 /* `escape` is where fail() jumps to. The arena's allocations fail that way from now on. */
@@ -45,6 +45,9 @@ struct value *add_value(struct builder *b, const struct value *draft);
 
 /* Counts `elements` that the host is about to compute against the limit on folding. */
 void charge_folding(struct builder *b, uint64_t elements);
+
+/* Counts against the limit on lowering. Nested loops can do any amount that makes no new value. */
+void charge_steps(struct builder *b, uint64_t steps);
 
 /* Sources. */
 

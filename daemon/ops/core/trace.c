@@ -146,6 +146,7 @@ static void check_node(struct builder *b) {
     if (b->node->input_count > (size_t)op->max_inputs)
         fail_invalid(b, "it has %zu inputs, expected at most %d", b->node->input_count,
                      op->max_inputs);
+    charge_steps(b, b->node->input_count + b->node->output_count);
     if (++b->trace->nodes_lowered > LIMIT_PLAN_VALUES)
         fail(b, ERROR_LIMIT, "the model unrolls to more than the limit of %d nodes",
              LIMIT_PLAN_VALUES);
