@@ -425,7 +425,9 @@ static int write_model(sqlite3 *db, struct stored_model *model, struct error *er
                 model->name, model->folder, &row, err) < 0)
         return -1;
     model->added_s = (uint64_t)time(NULL);
-    sqlite3_bind_blob(row, MODEL_DIGEST + 1, model->digest, sizeof model->digest, SQLITE_STATIC);
+    if (sqlite3_bind_blob(row, MODEL_DIGEST + 1, model->digest, sizeof model->digest,
+                          SQLITE_STATIC) != SQLITE_OK)
+        return database_error(db, err);
     bind_number(row, MODEL_FILE_COUNT, model->file_count);
     bind_number(row, MODEL_FILE_BYTES, model->file_bytes);
     bind_number(row, MODEL_PRECISION, model->precision);

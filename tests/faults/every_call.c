@@ -52,8 +52,12 @@ Test(cycle, losses_of_the_device) {
     sweep_cycle(FAULT_LOSS, CYCLE_PLAIN, false);
 }
 
-Test(cycle, sqlite_calls) {
-    sweep_cycle(FAULT_SQLITE, CYCLE_CACHE | CYCLE_STORE, false);
+Test(cycle, sqlite_calls_of_the_cache) {
+    sweep_cycle(FAULT_SQLITE, CYCLE_CACHE, false);
+}
+
+Test(cycle, sqlite_calls_of_the_store) {
+    sweep_cycle(FAULT_SQLITE, CYCLE_STORE, false);
 }
 
 static void skip_unless_exhaustive(void) {
