@@ -74,6 +74,8 @@ static void offer_tiles(const struct problem *problem, const struct caps *caps, 
     lender.matrix.k = caps->byte_matrix.k / deeper;
     lender.max_shared_bytes -= TILE_LINES_MAX * sizeof(uint32_t);
 
+    /* With its sizes known, NVIDIA's compiler takes minutes over the shader of floats. */
+    baked &= algorithm != BYTES_AS_FLOATS;
     tiles.count = 0;
     product_offer_tiles(&extent, &lender, matrix ? PRODUCT_MATRIX : PRODUCT_TILED, limit, baked,
                         &tiles);
@@ -96,7 +98,8 @@ static void offer(const struct problem *problem, const struct caps *caps, enum e
         return;
 
     offer_tiles(problem, caps, variants->items[0].algorithm, WIDE_CANDIDATES, true, variants);
-    for (size_t i = 0; i < BYTE_ALGORITHMS; i++)
+    /* Floats take four times the instructions, so they are no rival to a fast default. */
+    for (size_t i = 0; ranked[i] != BYTES_AS_FLOATS; i++)
         offer_tiles(problem, caps, ranked[i], WIDE_RIVALS, true, variants);
     for (size_t i = 0; i < BYTE_ALGORITHMS && effort == EFFORT_HEAVY; i++)
         offer_tiles(problem, caps, ranked[i], HEAVY_CANDIDATES, true, variants);
