@@ -133,7 +133,7 @@ static void print_warm_shapes(const vki_report *sets) {
 }
 
 static void print_stored(const vki_report *model) {
-    time_t added = field_integer(model, "added");
+    time_t added = field_integer(model, "added_s");
     char date[32] = "";
     struct tm local;
 

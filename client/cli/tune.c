@@ -26,7 +26,7 @@ int command_tune(struct session *session, vki_error *err) {
         return print_json(
             stdout, json_with_field(json_from_report(result), "seconds", json_real(seconds)), err);
     printf("%" PRId64 " searches for %" PRId64 " dispatches in %.1f s\n",
-           field_integer(result, "searched"), field_integer(result, "problems"), seconds);
+           field_integer(result, "searched"), field_integer(result, "dispatches"), seconds);
     printf("time on the device: %.3f ms before, %.3f ms after\n",
            field_real(result, "before_us") * 1e-3, field_real(result, "after_us") * 1e-3);
     return 0;

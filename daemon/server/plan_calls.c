@@ -192,7 +192,7 @@ static int work_tune(struct call *call, struct error *err) {
         return error_no_memory(err);
     if (tuning_search(call->job, &request, &outcome, err) < 0)
         return -1;
-    SET_FIELD(result, problems, outcome.dispatches);
+    SET_FIELD(result, dispatches, outcome.dispatches);
     SET_FIELD(result, searched, outcome.searched);
     SET_FIELD(result, before_us, microseconds(outcome.before_ns));
     SET_FIELD(result, after_us, microseconds(outcome.after_ns));

@@ -33,7 +33,7 @@ static int describe_record(struct call *call, const struct stored_model *record,
     message->digest = call_digest_text(call, record->digest);
     SET_FIELD(message, version, record->version);
     SET_FIELD(message, file_bytes, record->file_bytes);
-    SET_FIELD(message, added, record->added_s);
+    SET_FIELD(message, added_s, record->added_s);
     SET_FIELD(message, precision, (Vkip__Precision)record->precision);
     SET_FIELD(message, pinned, record->pinned);
     message->n_warm = record->warm.count;
