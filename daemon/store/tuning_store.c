@@ -269,13 +269,28 @@ static int check_header(sqlite3 *db, const char *text, int bytes, size_t *ret_co
     return 0;
 }
 
+/* SQLite takes 16 bytes for each value before it can count the entries, which have about 30. */
+static int check_value_count(const char *text, size_t bytes, struct error *err) {
+    const size_t limit = (size_t)64 * LIMIT_TUNING_ENTRIES;
+    size_t values = 0;
+
+    for (size_t i = 0; i < bytes; i++)
+        values += text[i] == ',' || text[i] == '[' || text[i] == '{';
+    if (values > limit)
+        return error_set(err, ERROR_LIMIT,
+                         "the tuning cache has more values than fit the limit of %d entries",
+                         LIMIT_TUNING_ENTRIES);
+    return 0;
+}
+
 static int import(sqlite3 *db, const char *text, size_t bytes, size_t *ret_count,
                   struct error *err) {
     AUTO(sqlite3_stmt) *insert = NULL;
 
     if (bytes == 0 || memchr(text, '\0', bytes))
         return error_set(err, ERROR_BAD_DATA, "it is not JSON text in UTF-8");
-    if (check_header(db, text, (int)bytes, ret_count, err) < 0 ||
+    if (check_value_count(text, bytes, err) < 0 ||
+        check_header(db, text, (int)bytes, ret_count, err) < 0 ||
         database_prepare(db, import_sql, &insert, err) < 0)
         return -1;
     if (sqlite3_bind_text(insert, 1, text, (int)bytes, SQLITE_STATIC) != SQLITE_OK)
