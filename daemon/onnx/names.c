@@ -11,6 +11,12 @@
 #define uthash_free(pointer, size)
 #include <uthash.h>
 
+/* Each inlined call has two tables of a few names. */
+#undef HASH_INITIAL_NUM_BUCKETS
+#undef HASH_INITIAL_NUM_BUCKETS_LOG2
+#define HASH_INITIAL_NUM_BUCKETS_LOG2 1U
+#define HASH_INITIAL_NUM_BUCKETS (1U << HASH_INITIAL_NUM_BUCKETS_LOG2)
+
 struct name_entry {
     uint64_t value;
     UT_hash_handle hh;

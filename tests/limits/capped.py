@@ -63,7 +63,8 @@ def little_cost(daemon: Daemon, allowance: int = 1) -> Iterator[None]:
     yield
     allowance *= 4 if is_sanitized(daemon) else 1
     assert daemon.processor_seconds() - seconds < SECONDS_MAX * allowance
-    assert memory(daemon, "VmHWM") - resident < GROWTH_MAX * allowance
+    growth = memory(daemon, "VmHWM") - resident
+    assert growth < GROWTH_MAX * allowance, f"{growth // MIB} MiB"
     expect_service(daemon)
 
 

@@ -126,7 +126,8 @@ MODELS = {
         "model_bytes",
     ),
     "nesting": (lambda: doubling_functions(40), "32 levels"),
-    "nodes": (lambda: doubling_functions(30), "1000000 nodes"),
+    # It is refused once it has taken what a model at the limit takes.
+    "nodes": (lambda: doubling_functions(30), "1000000 nodes", "limit", 2),
     "names": (lambda: doubling_functions(16, "a" * 100_000), "2048 MiB of names"),
     "attributes": (
         lambda: model_of(make_node("Neg", ["x"], ["y"], **{f"a{i}": i for i in range(257)})),
