@@ -65,6 +65,8 @@ static void save_mirror(const char *path) {
 }
 
 void cycle_prepare(void) {
+    /* Each cycle makes the same pipelines again, and validating them would be most of its time. */
+    setenv("VK_KHRONOS_VALIDATION_CHECK_SHADERS", "false", true);
     dense_save(temporary("plain.onnx"), WEIGHTS);
     save_branching_model(temporary("segments.onnx"));
     save_mirror(temporary("mirror.onnx"));
