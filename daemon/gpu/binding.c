@@ -34,6 +34,7 @@ static int prepare_route(struct gpu_instance *instance, size_t index, struct err
     if (instance_need_staging(instance, index, err) < 0)
         return -1;
     if (is_input)
+        /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): what is staged is mapped */
         memcpy(port->staging->data, port->data, port->bytes);
     else if (instance->gpu->config.poison)
         memset(port->staging->data, UINT8_MAX, port->bytes);

@@ -69,6 +69,7 @@ static uint64_t advance(struct cursor *cursor, uint64_t bytes) {
     const struct gpu_rows *part = cursor->part;
     uint64_t offset = part->offset + cursor->row * part->pitch + cursor->column;
 
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a walk ends with the last part's bytes */
     cursor->row += (cursor->column + bytes) / part->row_bytes;
     cursor->column = (cursor->column + bytes) % part->row_bytes;
     if (cursor->row == part->count)

@@ -112,13 +112,23 @@ static void describe_format(VkPhysicalDevice physical, VkFormat format, VkFormat
     };
     VkDrmFormatModifierPropertiesListEXT *list =
         find(ret, VK_STRUCTURE_TYPE_DRM_FORMAT_MODIFIER_PROPERTIES_LIST_EXT);
+    VkDrmFormatModifierPropertiesList2EXT *wide_list =
+        find(ret, VK_STRUCTURE_TYPE_DRM_FORMAT_MODIFIER_PROPERTIES_LIST_2_EXT);
+    uint32_t count = pixel_bytes_of(format) > 0 ? COUNT_OF(offered) : 0;
 
     next.vkGetPhysicalDeviceFormatProperties2(physical, format, ret);
-    if (!list)
-        return;
-    list->drmFormatModifierCount = pixel_bytes_of(format) > 0 ? COUNT_OF(offered) : 0;
-    if (list->pDrmFormatModifierProperties)
-        memcpy(list->pDrmFormatModifierProperties, offered, sizeof offered);
+    if (list)
+        list->drmFormatModifierCount = count;
+    if (wide_list)
+        wide_list->drmFormatModifierCount = count;
+    for (uint32_t i = 0; i < count; i++) {
+        if (list && list->pDrmFormatModifierProperties)
+            list->pDrmFormatModifierProperties[i] = offered[i];
+        if (wide_list && wide_list->pDrmFormatModifierProperties)
+            wide_list->pDrmFormatModifierProperties[i] = (VkDrmFormatModifierProperties2EXT){
+                offered[i].drmFormatModifier, offered[i].drmFormatModifierPlaneCount,
+                offered[i].drmFormatModifierTilingFeatures};
+    }
 }
 
 static VkResult describe_image(VkPhysicalDevice physical,

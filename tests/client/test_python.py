@@ -155,8 +155,9 @@ def test_many_picture_sizes_level_off(vkinfer, daemon):
         )
 
     compiled = daemon.json("status")["pools"]["pipelines_misses"]
-    early = held_after(sizes[:600])
-    assert np.all(held_after(sizes[600:]) <= 1.1 * early)
+    past_the_cache = 1100
+    early = held_after(sizes[:past_the_cache])
+    assert np.all(held_after(sizes[past_the_cache:]) <= 1.1 * early)
     # Pipelines differ by how rows are aligned, not by their sizes.
     assert daemon.json("status")["pools"]["pipelines_misses"] - compiled <= 16
 

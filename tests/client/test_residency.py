@@ -57,6 +57,7 @@ def test_memory_is_back_where_it_began(start, vkinfer, tmp_path):
             if not name.startswith(("budget", "allowed", "from_host", "to_host"))
         }
 
+    rig.daemon.json("gc", "--level", 0)
     began = memory()
     rig.admin.add_model("pinned", rig.file(1), pinned=True, warm=[{"x": (1, 32)}])
     sessions = [rig.open(vkinfer.Stored("pinned")), rig.session(2), rig.session(3)]

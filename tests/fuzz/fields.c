@@ -139,7 +139,7 @@ static void change_field(struct mutation *m, const struct field *field, struct w
 }
 
 static bool change_message(struct mutation *m, struct span message, struct wire *out) {
-    struct field field;
+    struct field field = {0};
 
     if (!pick_field(m, message, &field))
         return false;

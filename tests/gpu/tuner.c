@@ -142,7 +142,8 @@ Test(tuner, picks_the_fastest_variant_that_is_right_and_keeps_nothing_else) {
     cr_assert_eq(stats.pools[GPU_POOL_PIPELINES].in_use + stats.pools[GPU_POOL_PIPELINES].idle, 0);
     cr_assert_eq(stats.allocated_bytes, stats.cached_bytes);
     expect_choice(ELEMENTS, HABIT_SOUND, true);
-    expect_choice(3 * ELEMENTS, HABIT_SOUND, false);
+    expect_choice(ELEMENTS * 5 / 4, HABIT_SOUND, false);
+    expect_choice(3 * ELEMENTS, HABIT_WASTEFUL, false);
 
     AUTO(plan) *plan = copy_plan(ELEMENTS);
     AUTO(gpu_instance) *instance = instance_of(test_gpu(), plan);

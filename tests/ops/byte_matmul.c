@@ -35,7 +35,7 @@ static uint8_t least_byte(enum dtype dtype) {
  * The third mixes the two greatest magnitudes, for large sums that fp32 would round. */
 static struct tensor make_bytes(enum dtype dtype, struct shape shape, int axis, uint64_t seed) {
     AUTO_FREE float *floats = random_floats(shape_count(&shape), seed);
-    uint8_t *data = malloc(shape_count(&shape));
+    uint8_t *data = calloc(shape_count(&shape), 1);
     int64_t stride = shape_span(&shape, axis + 1, shape.rank);
 
     for (int64_t i = 0; i < shape_count(&shape); i++) {

@@ -338,8 +338,10 @@ static void expect_too_enormous(const char *settings, struct onnx_builder *b, co
     onnx_output(b, "y", DTYPE_F32, NULL);
     const Vkip__Reply *reply =
         peer_try(peer, run_request(peer, peer_load(peer, b), INPUTS(x), NULL), -1);
-    expect_error(reply, ERROR_LIMIT, "(dispatch_ms)");
     expect_error(reply, ERROR_LIMIT, op_type);
+    /* Old lavapipe's limit on loops comes first. */
+    if (!strstr(reply->error->message, "this driver's limit"))
+        expect_error(reply, ERROR_LIMIT, "(dispatch_ms)");
     expect_daemon_to_serve();
     daemon_stop();
 }
