@@ -126,19 +126,11 @@ def kserve(arguments: Namespace) -> Iterator[Figure]:
                 yield Figure("  added to the median", median(times) - direct, "us", "200")
 
 
-def wait_for_background(daemon: Daemon, limit: float) -> None:
-    deadline = time.monotonic() + limit
-    while (status := daemon.json("status"))["tuning"]["running"] or status["plans"]["rehearsing"]:
-        if time.monotonic() > deadline:
-            raise CommandError(f"the daemon is still busy after {limit:g} s")
-        time.sleep(0.05)
-
-
 def idle(arguments: Namespace) -> Iterator[Figure]:
     """With a model loaded and tuning on, once that has finished."""
     with new_daemon(arguments, "--tune", "wide") as daemon:
         daemon.json("bench", save_relu(daemon), "--seconds", 0.05)
-        wait_for_background(daemon, arguments.limit)
+        daemon.wait_for_background(arguments.limit)
         before = daemon.processor_seconds()
         time.sleep(IDLE_SECONDS)
         used = daemon.processor_seconds() - before
@@ -214,7 +206,7 @@ def lengths(arguments: Namespace) -> Iterator[Figure]:
             arguments, "lengths", daemon.socket, model.onnx, *np.repeat(distinct, HOT_RUNS)
         )
         check_without_padding(daemon, model)
-        wait_for_background(daemon, arguments.limit)
+        daemon.wait_for_background(arguments.limit)
     with new_daemon(arguments) as daemon:
         daemon.json("status")
         start = time.perf_counter()
@@ -290,7 +282,7 @@ def pictures(arguments: Namespace) -> Iterator[Figure]:
     with new_daemon(arguments) as daemon:
         (found,) = daemon.run(model.onnx, *daemon.input_options(corner), *FP16)
         require_close(relative_l2(found[same], model.expected(1)["upscaled"][same]), BOUNDS["fp16"])
-        wait_for_background(daemon, arguments.limit)
+        daemon.wait_for_background(arguments.limit)
         before = daemon.json("status")
         for height, width in np.random.default_rng(0).integers(32, 2 * side, (PICTURE_SIZES, 2)):
             daemon.json("plan", model.onnx, "--shape", f"picture=1x3x{height}x{width}", *FP16)

@@ -40,6 +40,7 @@ def time_vkinfer(daemon: Daemon, row: Row, tune: bool, arguments: argparse.Names
     error = relative_error(daemon.run(model.onnx, *options), model.expected(row.batch))
     if error > BOUNDS[row.precision]:
         return {"failure": f"a wrong result, with an error of {error:.1e}"}
+    daemon.wait_for_background(arguments.limit)
     timing = daemon.json("bench", model.onnx, *options, "--seconds", arguments.seconds)
     plan = daemon.json("plan", model.onnx, *options)
     device = daemon.json("status")["device"]["name"]

@@ -102,6 +102,13 @@ class Daemon:
             time.sleep(0.01)
         raise CommandError(f"the daemon did not start:\n{self.log()}")
 
+    def wait_for_background(self, limit: float) -> None:
+        deadline = time.monotonic() + limit
+        while (status := self.json("status"))["tuning"]["running"] or status["plans"]["rehearsing"]:
+            if time.monotonic() > deadline:
+                raise CommandError(f"the daemon is still busy after {limit:g} s")
+            time.sleep(0.05)
+
     def stop(self) -> int:
         self.process.terminate()
         try:
