@@ -14,6 +14,13 @@ from tests.bench.rows import TARGETS, Row, parse_row
 Results = dict[str, dict[str, dict[str, Any]]]
 
 OURS = ("untuned", "tuned", "no-matrix")
+CHART_COLUMNS = 4
+CHARTED = {
+    "tuned": ("vkinfer (Vulkan)", "#d1495b"),
+    "torch": ("compiled PyTorch (CUDA)", "#30638e"),
+    "webgpu": ("ONNX Runtime WebGPU (Vulkan)", "#8d99ae"),
+    "ncnn": ("ncnn (Vulkan)", "#c9ced6"),
+}
 
 
 def merge(paths: list[Path]) -> Results:
@@ -100,40 +107,34 @@ def format_report(results: Results) -> str:
 
 
 def draw_chart(results: Results, path: Path) -> None:
+    """A panel for each tuned fp16 row, scaled to its slowest engine."""
     from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
 
-    rows = [row for row in measured_rows(results) if not math.isnan(time_of(results, row, "tuned"))]
+    rows = [row for row in measured_rows(results) if row.precision == "fp16"]
+    rows = [row for row in rows if not math.isnan(time_of(results, row, "tuned"))]
     if not rows:
-        raise SystemExit("the chart needs the times of the engine 'tuned'")
-    series = {
-        "vkinfer (Vulkan)": ("#d1495b", [time_of(results, row, "tuned") for row in rows]),
-        "compiled PyTorch (CUDA)": ("#30638e", [time_of(results, row, "torch") for row in rows]),
-        "ONNX Runtime WebGPU (Vulkan)": (
-            "#8d99ae",
-            [best_time(results, r, "webgpu") for r in rows],
-        ),
-        "ncnn (Vulkan)": ("#c9ced6", [best_time(results, row, "ncnn") for row in rows]),
-    }
-    series = {name: bars for name, bars in series.items() if not math.isnan(least(bars[1]))}
-    # Each row is scaled to its slowest engine, so that bars start at zero and stay comparable.
-    slowest = [-least([-times[i] for _, times in series.values()]) for i in range(len(rows))]
+        raise SystemExit("the chart needs the fp16 times of the engine 'tuned'")
+    lines = math.ceil(len(rows) / CHART_COLUMNS)
+    figure = Figure(figsize=(10, 0.7 + 0.95 * lines), layout="constrained")
+    for index, row in enumerate(rows, 1):
+        times = [
+            best_time(results, row, name) if name in VULKAN_PEERS else time_of(results, row, name)
+            for name in CHARTED
+        ]
+        axes = figure.add_subplot(lines, CHART_COLUMNS, index)
+        bars = axes.barh(range(len(times)), times, 0.9, color=[c for _, c in CHARTED.values()])
+        axes.bar_label(bars, list(map(format_figure, times)), padding=3, size=8)
+        axes.set_title(f"{row.model}, batch {row.batch}", loc="left", size=9)
+        slowest = -least([-time for time in times])
+        axes.set(xticks=[], yticks=[], xlim=(0, 1.2 * slowest), ylim=(len(times) - 0.5, -0.5))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
 
-    figure = Figure(figsize=(8, 0.8 + 0.17 * (len(series) + 1) * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    step = 1 / (len(series) + 1)
-    for index, (name, (colour, times)) in enumerate(series.items()):
-        places = [i + (index - (len(series) - 1) / 2) * step for i in range(len(rows))]
-        lengths = [time / scale for time, scale in zip(times, slowest, strict=True)]
-        bars = axes.barh(places, lengths, step, color=colour, label=name)
-        axes.bar_label(bars, [f"{format_figure(time)} ms" for time in times], padding=3, size=8)
-    axes.set_yticks(range(len(rows)), [f"{r.model}\nbatch {r.batch}, {r.precision}" for r in rows])
-    axes.set(xticks=[], xlim=(0, 1.12), ylim=(len(rows) - 0.5, -0.5))
-    axes.set_xlabel(
-        f"Time per job on {results[str(rows[0])]['tuned']['device']}; shorter is better"
-    )
-    axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    figure.savefig(path, dpi=130)
+    device = results[str(rows[0])]["tuned"]["device"]
+    figure.supxlabel(f"Milliseconds per job in fp16 on {device}; shorter is better", size=10)
+    handles = [Patch(color=colour, label=label) for label, colour in CHARTED.values()]
+    figure.legend(handles=handles, loc="outside upper center", ncols=len(handles), frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
