@@ -88,7 +88,7 @@ static bool pick_field(struct mutation *m, struct span message, struct field *re
             return false;
         size_t weight = MIN(size_of(field.whole), 64);
         total += weight;
-        if (pick(m, total) < weight)
+        if (total == weight || pick(m, total) < weight)
             *ret = field;
     }
     return total > 0;
@@ -139,7 +139,7 @@ static void change_field(struct mutation *m, const struct field *field, struct w
 }
 
 static bool change_message(struct mutation *m, struct span message, struct wire *out) {
-    struct field field = {0};
+    struct field field;
 
     if (!pick_field(m, message, &field))
         return false;

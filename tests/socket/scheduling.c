@@ -340,7 +340,7 @@ static void expect_too_enormous(const char *settings, struct onnx_builder *b, co
         peer_try(peer, run_request(peer, peer_load(peer, b), INPUTS(x), NULL), -1);
     expect_error(reply, ERROR_LIMIT, op_type);
     /* Old lavapipe's limit on loops comes first. */
-    if (!strstr(reply->error->message, "this driver's limit"))
+    if (!strstr(reply->error->text, "this driver's limit"))
         expect_error(reply, ERROR_LIMIT, "(dispatch_ms)");
     expect_daemon_to_serve();
     daemon_stop();
