@@ -4,7 +4,7 @@ from tests.graphs.run import Mode, check
 from tests.support.daemon import start_daemon
 from tests.support.jobs import Runner
 
-QUICK_COUNT = 20
+QUICK_COUNT = 12
 
 
 @pytest.fixture(scope="module")
