@@ -148,7 +148,7 @@ static bool send_with_fds(int socket, const uint8_t *data, size_t bytes, const i
 static bool skip_replies(int socket) {
     char replies[1 << 16];
 
-    return poll(&(struct pollfd){socket, POLLIN}, 1, PATIENCE_MS) == 0 ||
+    return poll(&(struct pollfd){socket, POLLIN}, 1, PATIENCE_MS) <= 0 ||
            read(socket, replies, sizeof replies) > 0;
 }
 
@@ -183,7 +183,9 @@ static void require_an_answer(void) {
     request.body_case = VKIP__REQUEST__BODY_HELLO;
     request.hello = &hello;
     REQUIRE(frame_writer_push(&writer, &request.base, FRAME_REQUEST_MAX, NULL, 0) == 0);
-    REQUIRE(frame_writer_flush(&writer, socket, 0) == 0 && read(socket, &first_byte, 1) == 1);
+    REQUIRE(frame_writer_flush(&writer, socket, 0) == 0);
+    /* libFuzzer's timer interrupts calls. */
+    REQUIRE(TEMP_FAILURE_RETRY(read(socket, &first_byte, 1)) == 1);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

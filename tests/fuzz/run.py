@@ -40,7 +40,7 @@ def fuzz(target: str, options: argparse.Namespace) -> bool:
     ]
     environment = os.environ | {
         "UBSAN_OPTIONS": "print_stacktrace=1",
-        "LSAN_OPTIONS": f"suppressions={ROOT}/tests/driver-leaks",
+        "LSAN_OPTIONS": f"suppressions={ROOT}/tests/driver-leaks:print_suppressions=0",
     }
 
     seconds = 0.0
