@@ -2,6 +2,7 @@
  * server of its own, so its handles count from 1 as those of the tests did. A frame that counts
  * descriptors gets them. Whatever was sent, a second client must still be answered. */
 #include <endian.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
