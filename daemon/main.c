@@ -209,7 +209,7 @@ int main(int argc, char **argv) {
 
     log_open(LOG_INFO);
     enum options_outcome outcome = settings_new(&settings, &err) < 0
-                                       ? OPTIONS_BAD_FILE
+                                       ? OPTIONS_FAILED
                                        : options_apply(argc, argv, settings, &err);
     if (outcome == OPTIONS_DONE)
         return EXIT_SUCCESS;

@@ -134,13 +134,13 @@ enum options_outcome options_apply(int argc, char **argv, struct settings *setti
 
     const char *file = values[FLAG_CONFIG];
     if ((file ? settings_read(settings, file, err) : read_default_file(settings, err)) < 0)
-        return OPTIONS_BAD_FILE;
+        return OPTIONS_FAILED;
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         if (values[i] &&
             settings_set(settings, keys[i].section, keys[i].name, values[i], err) < 0) {
             error_prefix(err, "--%s", flags[i].name);
-            return OPTIONS_BAD_USAGE;
+            return err->code == ERROR_NO_MEMORY ? OPTIONS_FAILED : OPTIONS_BAD_USAGE;
         }
     }
-    return set_default_paths(settings, err) < 0 ? OPTIONS_BAD_FILE : OPTIONS_RUN;
+    return set_default_paths(settings, err) < 0 ? OPTIONS_FAILED : OPTIONS_RUN;
 }

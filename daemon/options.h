@@ -7,7 +7,7 @@ enum options_outcome {
     OPTIONS_RUN,
     OPTIONS_DONE, /* the help or the version was printed */
     OPTIONS_BAD_USAGE,
-    OPTIONS_BAD_FILE,
+    OPTIONS_FAILED,
 };
 
 /* Reads the configuration file, applies the flags over it, and fills in the default paths. */

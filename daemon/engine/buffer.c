@@ -1,5 +1,6 @@
 #include "engine/buffer.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
@@ -134,7 +135,7 @@ int buffer_map(struct buffer *buffer, int fd, struct error *err) {
         return -1;
     void *data = mmap(NULL, buffer->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (data == MAP_FAILED)
-        return error_set(err, ERROR_INVALID_ARGUMENT,
+        return error_set(err, errno == ENOMEM ? ERROR_NO_MEMORY : ERROR_INVALID_ARGUMENT,
                          "cannot map the memfd for reading and writing: %m");
     *mapping = (struct mapping){1, data, buffer->bytes};
     buffer->mapping = TAKE(mapping);
