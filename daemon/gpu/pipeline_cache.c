@@ -95,10 +95,12 @@ int pipeline_cache_new(struct gpu *gpu, const struct physical *physical, const c
     AUTO(pipeline_cache) *cache = calloc(1, sizeof *cache);
     char *path = NULL;
 
-    if (!cache || (directory && asprintf(&path, "%s/pipelines-%04x-%04x.cache", directory,
-                                         properties->vendorID, properties->deviceID) < 0))
+    if (!cache)
         return error_no_memory(err);
     cache->gpu = gpu;
+    if (directory && asprintf(&path, "%s/pipelines-%04x-%04x.cache", directory,
+                              properties->vendorID, properties->deviceID) < 0)
+        return error_no_memory(err);
     cache->path = path;
     cache->saving = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     cache->driver_header = (VkPipelineCacheHeaderVersionOne){
