@@ -28,6 +28,14 @@ static bool fits(enum fault fault, int code) {
     }
 }
 
+/* Calls that keep failing also fail the first attempt to open a lost device again, and requests are
+ * refused until a later one. */
+static void await_device(void) {
+    AUTO(peer) *peer = peer_connect();
+
+    peer_await_counter(peer, "recovery", "replacements", peer_counter(peer, "recovery", "losses"));
+}
+
 bool visit_excuse(struct visit *visit, const char *call, int attempt) {
     const vki_error *error = &visit->error;
 
@@ -35,6 +43,8 @@ bool visit_excuse(struct visit *visit, const char *call, int attempt) {
     cr_assert(fits(visit->fault, error->code), "after %s failed, %s gave %s: %s\n%s",
               visit->control->first_failed, call, vki_status_name(error->code), error->text,
               daemon_log());
+    if (visit->fault == FAULT_VULKAN && visit->control->persists)
+        await_device();
     if (error->code == VKI_ERROR_DISCONNECTED || error->code == VKI_ERROR_BUFFER_LOST)
         return false;
     cr_assert_eq(attempt, 1, "after %s failed, %s keeps failing: %s", visit->control->first_failed,
