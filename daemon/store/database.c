@@ -42,10 +42,16 @@ int database_begin(sqlite3 *db, struct error *err) {
     return database_run(db, "BEGIN IMMEDIATE", err);
 }
 
+int database_roll_back(sqlite3 *db, struct error *err) {
+    return sqlite3_get_autocommit(db) ? 0 : database_run(db, "ROLLBACK", err);
+}
+
 int database_end(sqlite3 *db, int result, struct error *err) {
+    struct error ignored;
+
     if (result >= 0 && database_run(db, "COMMIT", err) == 0)
         return 0;
-    sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
+    database_roll_back(db, &ignored);
     return -1;
 }
 
@@ -175,7 +181,7 @@ static int set_aside(const char *path, const char *aside, struct error *err) {
             unlink(to);
     }
     if (rename(path, aside) < 0)
-        return error_set(err, ERROR_IO, "it is damaged, and cannot be set aside: %m");
+        return error_from_errno(err, "it is damaged, and cannot be set aside: %m");
     return 0;
 }
 

@@ -39,3 +39,6 @@ int database_prepare(sqlite3 *db, const char *sql, sqlite3_stmt **ret, struct er
 int database_begin(sqlite3 *db, struct error *err);
 /* Commits if `result` is not negative, and otherwise rolls back and fails. */
 int database_end(sqlite3 *db, int result, struct error *err);
+/* Ends the open transaction, if any. A rollback can fail too, so a connection that is kept needs
+ * this before each use. */
+int database_roll_back(sqlite3 *db, struct error *err);

@@ -161,7 +161,8 @@ int tuning_store_put(struct tuning_store *store, const struct tuning_record *rec
     LOCK_GUARD(&store->lock);
     AUTO(sqlite3_stmt) *insert = NULL;
 
-    if (database_prepare(store->db,
+    if (database_roll_back(store->db, err) < 0 ||
+        database_prepare(store->db,
                          "INSERT OR REPLACE INTO results"
                          " VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
                          &insert, err) < 0)
@@ -208,7 +209,8 @@ int tuning_store_list(struct tuning_store *store, const char *device, tuning_rec
     AUTO(sqlite3_stmt) *row = NULL;
     int status;
 
-    if (database_prepare(store->db,
+    if (database_roll_back(store->db, err) < 0 ||
+        database_prepare(store->db,
                          "SELECT * FROM results WHERE ?1 IS NULL OR device = ?1 ORDER BY " KEY,
                          &row, err) < 0)
         return -1;
@@ -227,7 +229,8 @@ int tuning_store_export(struct tuning_store *store, char **ret_text, size_t *ret
     LOCK_GUARD(&store->lock);
     AUTO(sqlite3_stmt) *row = NULL;
 
-    if (database_prepare(store->db, export_sql, &row, err) < 0)
+    if (database_roll_back(store->db, err) < 0 ||
+        database_prepare(store->db, export_sql, &row, err) < 0)
         return -1;
     if (sqlite3_step(row) != SQLITE_ROW)
         return database_error(store->db, err);
@@ -312,6 +315,8 @@ int tuning_store_import(struct tuning_store *store, const char *text, size_t byt
     }
 
     LOCK_GUARD(&store->lock);
+    if (database_roll_back(store->db, err) < 0)
+        return -1;
     if (import(store->db, text, bytes, &count, err) == 0) {
         *ret_count = count;
         return 0;
@@ -324,5 +329,7 @@ int tuning_store_import(struct tuning_store *store, const char *text, size_t byt
 
 int tuning_store_clear(struct tuning_store *store, struct error *err) {
     LOCK_GUARD(&store->lock);
+    if (database_roll_back(store->db, err) < 0)
+        return -1;
     return database_run(store->db, "DELETE FROM results", err);
 }
