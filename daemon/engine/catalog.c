@@ -317,12 +317,10 @@ int catalog_add(struct engine *engine, struct loaded_model *source, struct store
     return 0;
 }
 
-int catalog_remove(struct engine *engine, const char *name, struct arena *memory,
-                   struct stored_model *ret, struct error *err) {
+int catalog_remove(struct engine *engine, const char *name, struct error *err) {
     AUTO(store_change) *change = NULL;
 
-    if (catalog_find(engine, name, memory, ret, err) < 0 ||
-        store_change_new(engine->catalog->store, &change, err) < 0 ||
+    if (store_change_new(engine->catalog->store, &change, err) < 0 ||
         store_change_remove(change, name, err) < 0)
         return -1;
     unpin(engine->catalog, name);

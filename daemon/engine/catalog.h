@@ -40,5 +40,4 @@ int catalog_open(struct engine *engine, const struct handle_options *options, bo
  * the record. Nothing changes unless the copy loads and compiles. Returns a hold on it. */
 int catalog_add(struct engine *engine, struct loaded_model *source, struct stored_model *record,
                 struct loaded_model **ret, struct error *err);
-int catalog_remove(struct engine *engine, const char *name, struct arena *memory,
-                   struct stored_model *ret, struct error *err);
+int catalog_remove(struct engine *engine, const char *name, struct error *err);

@@ -97,7 +97,7 @@ static void settle_change(struct call *call) {
         residency_release(call->engine, change->loaded);
 }
 
-static int end_change(struct call *call, struct error *err) {
+static int describe_change(struct call *call, struct error *err) {
     const struct change *change = call->state;
 
     return describe_record(call, &change->record, call_answer(call, VKIP__REPLY__BODY_STORED), err);
@@ -144,7 +144,7 @@ static int work_add(struct call *call, struct error *err) {
 const struct call_kind store_add_call = {.begin = begin_add,
                                          .work = work_add,
                                          .settle = settle_change,
-                                         .end = end_change,
+                                         .end = describe_change,
                                          .lane = LANE_STORE,
                                          .privilege = "store a model"};
 
@@ -152,15 +152,18 @@ static int begin_remove(struct call *call, struct error *err) {
     return begin_change(call, call->request->store_remove->name, err);
 }
 
+/* The answer is made first, so that a removal is never reported as a failure. */
 static int work_remove(struct call *call, struct error *err) {
-    struct change *change = call->state;
+    struct stored_model *record = &((struct change *)call->state)->record;
 
-    return catalog_remove(call->engine, change->record.name, call->memory, &change->record, err);
+    if (catalog_find(call->engine, record->name, call->memory, record, err) < 0 ||
+        describe_change(call, err) < 0)
+        return -1;
+    return catalog_remove(call->engine, record->name, err);
 }
 
 const struct call_kind store_remove_call = {.begin = begin_remove,
                                             .work = work_remove,
                                             .settle = settle_change,
-                                            .end = end_change,
                                             .lane = LANE_STORE,
                                             .privilege = "remove a stored model"};
