@@ -71,7 +71,7 @@ static int catch_signals(int first, int second, int *ret_fd, struct error *err) 
     sigaddset(&signals, second);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     *ret_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    return *ret_fd < 0 ? error_set(err, ERROR_IO, "cannot catch signals: %m") : 0;
+    return *ret_fd < 0 ? error_from_errno(err, "cannot catch signals: %m") : 0;
 }
 
 /* A model may have thousands of files of external data, and each stays open. */

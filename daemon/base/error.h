@@ -2,6 +2,7 @@
  * Callers add context with error_wrap(), and only the top reports it. */
 #pragma once
 
+#include <errno.h>
 #include <stdarg.h>
 
 #include "base/macros.h"
@@ -48,4 +49,6 @@ static inline int error_result(void) {
 /* These evaluate to -1, visibly to the compiler. Formats may use %m. */
 #define error_set(err, code, ...) (error_format(err, code, __VA_ARGS__), error_result())
 #define error_wrap(err, ...) (error_prefix(err, __VA_ARGS__), error_result())
+#define error_from_errno(err, ...) \
+    error_set(err, errno == ENOMEM ? ERROR_NO_MEMORY : ERROR_IO, __VA_ARGS__)
 #define error_no_memory(err) error_set(err, ERROR_NO_MEMORY, "out of host memory")

@@ -9,7 +9,7 @@ int read_exactly(int fd, void *data, size_t bytes, uint64_t offset, struct error
         if (got < 0 && errno == EINTR)
             continue;
         if (got < 0)
-            return error_set(err, ERROR_IO, "cannot read the file: %m");
+            return error_from_errno(err, "cannot read the file: %m");
         if (got == 0)
             return error_set(err, ERROR_IO, "the file is truncated: it ends before byte %" PRIu64,
                              offset + bytes);

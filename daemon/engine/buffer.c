@@ -44,7 +44,7 @@ static int check_memfd(int fd, uint64_t bytes, struct error *err) {
         return error_set(err, ERROR_INVALID_ARGUMENT,
                          "a buffer must be a memfd that is sealed with F_SEAL_SHRINK");
     if (fstatfs(fd, &system) < 0 || fstat(fd, &status) < 0)
-        return error_set(err, ERROR_IO, "cannot examine the memfd: %m");
+        return error_from_errno(err, "cannot examine the memfd: %m");
     if (system.f_type == HUGETLBFS_MAGIC)
         return error_set(err, ERROR_UNSUPPORTED, "a memfd of huge pages cannot be a buffer");
     if ((uint64_t)status.st_size < bytes)

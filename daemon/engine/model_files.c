@@ -32,7 +32,7 @@ static int read_identity(int fd, struct file_identity *ret, struct error *err) {
     struct stat status;
 
     if (fstat(fd, &status) < 0)
-        return error_set(err, ERROR_IO, "cannot examine the file: %m");
+        return error_from_errno(err, "cannot examine the file: %m");
     if (!S_ISREG(status.st_mode))
         return error_set(err, ERROR_INVALID_ARGUMENT, "the descriptor is not a regular file");
     *ret = (struct file_identity){

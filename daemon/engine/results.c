@@ -87,7 +87,7 @@ static int make_file(struct job *job, struct error *err) {
     job->result_fd = memfd_create("vkinfer-result", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (job->result_fd < 0 || ftruncate(job->result_fd, (off_t)bytes) < 0 ||
         fcntl(job->result_fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
-        return error_set(err, ERROR_IO, "cannot make a memfd for the outputs: %m");
+        return error_from_errno(err, "cannot make a memfd for the outputs: %m");
 
     void *mapping =
         mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, job->result_fd, 0);

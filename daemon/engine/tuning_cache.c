@@ -37,7 +37,7 @@ int tuning_cache_export(struct engine *engine, int *ret_fd, size_t *ret_count, s
     AUTO_CLOSE int fd = memfd_create("vkinfer-cache", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || pwrite(fd, text, bytes, 0) != (ssize_t)bytes ||
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_SEAL) < 0)
-        return error_set(err, ERROR_IO, "cannot put the export in a memfd: %m");
+        return error_from_errno(err, "cannot put the export in a memfd: %m");
     *ret_fd = TAKE_FD(fd);
     return 0;
 }

@@ -50,7 +50,7 @@ int mailbox_new(struct mailbox **ret, struct error *err) {
         return error_no_memory(err);
     mailbox->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (mailbox->fd < 0)
-        return error_set(err, ERROR_IO, "cannot make an eventfd: %m");
+        return error_from_errno(err, "cannot make an eventfd: %m");
     pthread_mutex_init(&mailbox->lock, NULL);
     *ret = TAKE(mailbox);
     return 0;

@@ -71,7 +71,7 @@ int import_descriptor(struct gpu *gpu, int fd, VkExternalMemoryHandleTypeFlagBit
     VkDeviceMemory memory;
 
     if (import.fd < 0)
-        return error_set(err, ERROR_IO, "cannot keep a descriptor: %m");
+        return error_from_errno(err, "cannot keep a descriptor: %m");
     vk_chain(&info, &import);
     VkResult result = vkAllocateMemory(gpu->device, &info, NULL, &memory);
     if (result == VK_SUCCESS) {
@@ -218,7 +218,7 @@ static int check_descriptor(int fd, const struct gpu_external *memory, struct er
     struct stat status;
 
     if (fstat(fd, &status) < 0)
-        return error_set(err, ERROR_IO, "cannot examine the descriptor: %m");
+        return error_from_errno(err, "cannot examine the descriptor: %m");
     if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) || S_ISDIR(status.st_mode) ||
         (seals >= 0 &&
          (!(seals & F_SEAL_SHRINK) || (uint64_t)status.st_size < memory->allocation_bytes)))

@@ -51,7 +51,7 @@ static int read_file(struct pipeline_cache *cache, int fd, void **ret, struct er
     struct stat status;
 
     if (fstat(fd, &status) < 0)
-        return error_set(err, ERROR_IO, "%m");
+        return error_from_errno(err, "%m");
     if (read_exactly(fd, &found, sizeof found, 0, err) < 0)
         return -1;
     if (found.bytes != (uint64_t)status.st_size - sizeof found ||
@@ -154,7 +154,7 @@ static int replace_file(const char *path, const struct file_header *header, cons
 
     FILE *file = fopen(temporary, "wbe");
     if (!file)
-        return error_set(err, ERROR_IO, "cannot create %s: %m", temporary);
+        return error_from_errno(err, "cannot create %s: %m", temporary);
     bool written = fwrite(header, sizeof *header, 1, file) == 1 &&
                    fwrite(data, 1, header->bytes, file) == header->bytes;
     if (fclose(file) == 0 && written && rename(temporary, path) == 0)

@@ -115,7 +115,7 @@ static int examine_file(struct import *import, struct error *err) {
                          "its descriptor is not a dma-buf that the device can reach");
     off_t bytes = lseek(import->fd, 0, SEEK_END);
     if (bytes < 0)
-        return error_set(err, ERROR_IO, "cannot tell the size of its dma-buf: %m");
+        return error_from_errno(err, "cannot tell the size of its dma-buf: %m");
     import->file_bytes = (uint64_t)bytes;
     import->memory_types = properties.memoryTypeBits;
     if (plane->pitch < plane->row_bytes || plane->pitch > UINT32_MAX ||

@@ -89,7 +89,7 @@ static int attach(struct onnx_import *import, const struct external_tensor *exte
 
     constant->fd = import->model->fds.items[1 + external->location];
     if (fstat(constant->fd, &status) < 0)
-        return error_set(import->err, ERROR_IO, "cannot examine the file: %m");
+        return error_from_errno(import->err, "cannot examine the file: %m");
     if (!range_fits(constant->offset, size, (uint64_t)status.st_size)) {
         const char *foreign = describe_foreign_file(constant->fd);
         return invalid_model(import,

@@ -46,7 +46,7 @@ static int keep_descriptor(struct model *model, int fd, struct error *err) {
     int flags = fcntl(fd, F_GETFL);
 
     if (flags < 0 || fstat(fd, &status) < 0)
-        return error_set(err, ERROR_IO, "cannot examine the file: %m");
+        return error_from_errno(err, "cannot examine the file: %m");
     if (!S_ISREG(status.st_mode))
         return error_set(err, ERROR_INVALID_ARGUMENT, "it is not a regular file");
     if ((flags & O_ACCMODE) == O_WRONLY || (flags & O_PATH))
@@ -54,7 +54,7 @@ static int keep_descriptor(struct model *model, int fd, struct error *err) {
 
     AUTO_CLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
-        return error_set(err, ERROR_IO, "cannot keep the file open: %m");
+        return error_from_errno(err, "cannot keep the file open: %m");
     if (!ARRAY_PUSH(model->memory, &model->fds, copy))
         return error_no_memory(err);
     TAKE_FD(copy);
@@ -75,7 +75,7 @@ static int parse(struct onnx_import *import) {
     size_t size;
 
     if (fstat(fd, &status) < 0)
-        return error_set(import->err, ERROR_IO, "cannot examine the file: %m");
+        return error_from_errno(import->err, "cannot examine the file: %m");
     if (onnx_prescan(fd, (uint64_t)status.st_size, &import->structure, &size, import->err) < 0)
         return -1;
     import->file = onnx__model__unpack(&allocator, size, import->structure);

@@ -250,7 +250,7 @@ static int admit(struct service *service, int fd, struct error *err) {
     if (!connection)
         return error_no_memory(err);
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection->peer, &size) < 0)
-        return error_set(err, ERROR_IO, "cannot identify the client: %m");
+        return error_from_errno(err, "cannot identify the client: %m");
 
     struct user **user = &connection->client.user;
     if (users_get(engine_users(service->engine), connection->peer.uid, user, err) < 0 ||
@@ -258,7 +258,7 @@ static int admit(struct service *service, int fd, struct error *err) {
         return -1;
     if (uv_poll_init(&service->loop, &connection->poll, fd) < 0) {
         user_refund(*user, RESOURCE_CONNECTIONS, 1);
-        return error_set(err, ERROR_IO, "cannot take the connection: %m");
+        return error_from_errno(err, "cannot take the connection: %m");
     }
 
     log_debug("process %d of user %u has connected", connection->peer.pid, connection->peer.uid);

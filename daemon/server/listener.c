@@ -38,11 +38,11 @@ static int take_lock(const struct sockaddr_un *address, int *ret_fd, struct erro
     snprintf(path, sizeof path, "%s.lock", address->sun_path);
     AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (fd < 0)
-        return error_set(err, ERROR_IO, "cannot create %s: %m", path);
+        return error_from_errno(err, "cannot create %s: %m", path);
 
     while (flock(fd, LOCK_EX | LOCK_NB) < 0) {
         if (errno != EWOULDBLOCK)
-            return error_set(err, ERROR_IO, "cannot lock %s: %m", path);
+            return error_from_errno(err, "cannot lock %s: %m", path);
         if (probe(address) == 0)
             return already_served(address, err);
         if (clock_ns() > give_up_ns)
@@ -67,7 +67,7 @@ static int remove_stale(const struct sockaddr_un *address, struct error *err) {
     if (errno == 0)
         return already_served(address, err);
     if (errno != ECONNREFUSED || unlink(path) < 0)
-        return error_set(err, ERROR_IO, "cannot replace the socket %s: %m", path);
+        return error_from_errno(err, "cannot replace the socket %s: %m", path);
     return 0;
 }
 
@@ -87,7 +87,7 @@ int listener_open(const char *path, mode_t mode, struct listener *ret, struct er
     AUTO_CLOSE int fd = new_socket();
     if (fd < 0 || bind(fd, (const struct sockaddr *)&address, sizeof address) < 0 ||
         chmod(path, mode) < 0 || listen(fd, SOMAXCONN) < 0)
-        return error_set(err, ERROR_IO, "cannot listen on %s: %m", path);
+        return error_from_errno(err, "cannot listen on %s: %m", path);
     *ret = (struct listener){TAKE_FD(fd), TAKE_FD(lock_fd), path};
     return 0;
 }

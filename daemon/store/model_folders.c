@@ -37,25 +37,25 @@ static int copy_file(int root, const char *path, int source, uint64_t *bytes_lef
     ssize_t sent = 1;
 
     if (target < 0)
-        return error_set(err, ERROR_IO, "cannot create a file: %m");
+        return error_from_errno(err, "cannot create a file: %m");
     while (*bytes_left > 0 && (sent = sendfile(target, source, &offset, MIN(*bytes_left, GIB))) > 0)
         *bytes_left -= (uint64_t)sent;
     if (sent < 0 || fsync(target) < 0)
-        return error_set(err, ERROR_IO, "cannot copy the model: %m");
+        return error_from_errno(err, "cannot copy the model: %m");
     return 0;
 }
 
 int model_folder_fill(int root, int64_t folder, const int *fds, size_t count, uint64_t most_bytes,
                       struct error *err) {
     if (mkdirat(root, folder_path(folder).text, 0700) < 0)
-        return error_set(err, ERROR_IO, "cannot create a folder: %m");
+        return error_from_errno(err, "cannot create a folder: %m");
     for (size_t i = 0; i < count; i++)
         if (copy_file(root, file_path(folder, i).text, fds[i], &most_bytes, err) < 0)
             return -1;
 
     AUTO_CLOSE int fd = openat(root, folder_path(folder).text, O_DIRECTORY | O_CLOEXEC);
     if (fd < 0 || fsync(fd) < 0 || fsync(root) < 0)
-        return error_set(err, ERROR_IO, "cannot write a folder to the disk: %m");
+        return error_from_errno(err, "cannot write a folder to the disk: %m");
     return 0;
 }
 
@@ -79,7 +79,7 @@ int model_folder_delete(int root, int64_t folder, struct error *err) {
     while (count > 0)
         unlinkat(root, file_path(folder, --count).text, 0);
     if (unlinkat(root, folder_path(folder).text, AT_REMOVEDIR) < 0 && errno != ENOENT)
-        return error_set(err, ERROR_IO, "cannot delete %s: %m", folder_path(folder).text);
+        return error_from_errno(err, "cannot delete %s: %m", folder_path(folder).text);
     return 0;
 }
 

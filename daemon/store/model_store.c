@@ -252,7 +252,7 @@ int model_store_list(struct model_store *store, const char *name, struct arena *
 
 static int open_root(const struct model_store *store, int *ret_fd, struct error *err) {
     *ret_fd = open(store->files, O_DIRECTORY | O_CLOEXEC);
-    return *ret_fd < 0 ? error_set(err, ERROR_IO, "cannot open %s: %m", store->files) : 0;
+    return *ret_fd < 0 ? error_from_errno(err, "cannot open %s: %m", store->files) : 0;
 }
 
 int model_store_open_file(struct model_store *store, const struct stored_model *model, size_t index,
@@ -270,11 +270,11 @@ int store_change_new(struct model_store *store, struct store_change **ret, struc
     if (!store->directory)
         return error_set(err, ERROR_IO, "the daemon has no state directory");
     if (mkdir(store->files, 0700) < 0 && errno != EEXIST)
-        return error_set(err, ERROR_IO, "cannot create %s: %m", store->files);
+        return error_from_errno(err, "cannot create %s: %m", store->files);
     if (open_root(store, &root, err) < 0)
         return -1;
     if (flock(root, LOCK_EX) < 0)
-        return error_set(err, ERROR_IO, "cannot lock %s: %m", store->files);
+        return error_from_errno(err, "cannot lock %s: %m", store->files);
 
     struct store_change *change = malloc(sizeof *change);
     if (!change)
@@ -378,7 +378,7 @@ int store_change_copy(struct store_change *change, const int *fds, struct stored
                       struct error *err) {
     /* A counter would begin again with a new database, and meet the folders of the lost one. */
     if (getrandom(&model->folder, sizeof model->folder, 0) != sizeof model->folder)
-        return error_set(err, ERROR_IO, "cannot get random bytes: %m");
+        return error_from_errno(err, "cannot get random bytes: %m");
     if (transact(change->store, true, announce_folder, model, err) < 0)
         return -1;
     if (model_folder_fill(change->root, model->folder, fds, model->file_count, model->file_bytes,
