@@ -22,6 +22,7 @@ enum {
 static struct arena *memory;
 static char *folder;
 static pid_t current;
+static int pauses; /* since a daemon last exited */
 
 const char *temporary(const char *name) {
     if (!folder) {
@@ -94,7 +95,6 @@ pid_t daemon_launch(const struct launch *launch) {
 }
 
 void wait_a_little(const char *what) {
-    static int pauses;
     siginfo_t ended = {0};
 
     if (current > 0 && waitid(P_PID, (id_t)current, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
@@ -112,6 +112,7 @@ int daemon_wait(pid_t pid) {
         current = 0;
     while (waitpid(pid, &status, WNOHANG) != pid)
         wait_a_little("a daemon to exit");
+    pauses = 0;
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
