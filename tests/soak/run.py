@@ -23,6 +23,7 @@ from tests.support.daemon import BUILD, Daemon, start_daemon
 from tests.support.jobs import make_model
 
 INPUTS, OUTPUTS, VERSIONS = 8, 4, 24  # as in client.c
+FENCES_PER_BATCH = 8  # as in daemon/gpu/submission.c
 PHASES = 6
 LINGERING = 8  # connections that have misbehaved and stay
 KILLED_ONE_IN = 20
@@ -42,6 +43,7 @@ class Sample:
     resident_mib: int
     trimmed_mib: int  # resident, once free memory has been given back
     device_mib: int
+    fences: int
     descriptors: int
     mappings: int  # of clients' memory
 
@@ -170,6 +172,7 @@ def measure(daemon: Daemon, jobs: int) -> Sample:
         resident,
         resident_mib(process),
         status["memory"]["allocated_bytes"] // MIB,
+        status["pools"]["fences_in_use"] + status["pools"]["fences_idle"],
         count_descriptors(daemon),
         (process / "maps").read_text().count("/memfd:vkinfer"),
     )
@@ -190,21 +193,24 @@ def run_phase(crowd: Crowd, options: argparse.Namespace) -> int:
     return jobs
 
 
+def growth(samples: list[Sample], name: str) -> int:
+    """How much higher it is in every phase of the last third than it ever was in the first half."""
+    values: list[int] = [getattr(sample, name) for sample in samples]
+    return min(values[-PHASES // 3 :]) - max(values[: PHASES // 2])
+
+
 def growths(samples: list[Sample]) -> list[str]:
-    """What is higher in every phase of the last third than it ever was in the first half."""
+    """The pool of fences follows the most submissions ever in flight, which is a matter of chance.
+    NVIDIA's driver keeps a descriptor for each fence."""
     slack = {
         "resident_mib": 32,
         "trimmed_mib": 8,
         "device_mib": 32,
-        "descriptors": 2,
+        "fences": FENCES_PER_BATCH,
+        "descriptors": 2 + max(growth(samples, "fences"), 0),
         "mappings": 0,
     }
-    return [
-        f"{name} has not levelled off"
-        for name, allowed in slack.items()
-        if min(getattr(sample, name) for sample in samples[-PHASES // 3 :])
-        > max(getattr(sample, name) for sample in samples[: PHASES // 2]) + allowed
-    ]
+    return [f"{name} has not levelled off" for name in slack if growth(samples, name) > slack[name]]
 
 
 def leftovers(daemon: Daemon) -> list[str]:
