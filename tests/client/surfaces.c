@@ -41,6 +41,8 @@ static void set_up_layer(void) {
     bool validates = strcmp(getenv("VKINFER_TEST_VALIDATE") ?: "", "1") == 0;
     AUTO_FREE char *longer = NULL;
 
+    if (strcmp(getenv("VKINFER_TEST_FLOOR") ?: "", "1") == 0)
+        cr_skip_test("the least device imports no dma-bufs");
     write_manifest();
     cr_assert_gt(asprintf(&longer, "%s%s%s", path ?: "", path ? ":" : "", temporary("")), 0);
     setenv(path ? "VK_LAYER_PATH" : "VK_ADD_LAYER_PATH", longer, true);
