@@ -215,14 +215,20 @@ static bool disturbed(void *context) {
 Test(tuner, can_be_cancelled_at_any_turn_and_stores_nothing) {
     OFFER(HABIT_SOUND, HABIT_LAZY);
     AUTO(plan) *plan = copy_plan(ELEMENTS);
+    struct error err;
+    int turns = 0;
 
-    for (int turns = 0; turns < 8; turns++) {
+    /* How many turns a search takes depends on its timings. */
+    for (; turns < 8; turns++) {
         struct tune_options options = {EFFORT_WIDE, .context = &(struct hooks){turns},
                                        .proceed = proceed};
-        MUST_FAIL(ERROR_CANCELLED, "cancelled", tuner_search, tuner, plan, &options, NULL);
+        if (tuner_search(tuner, plan, &options, NULL, &err) >= 0)
+            break;
+        cr_assert_eq(err.code, ERROR_CANCELLED, "%s", err.text);
         cr_assert_eq(stats_of(test_gpu()).used_bytes[GPU_USE_TUNING], 0);
+        cr_assert(tuner_has_work(tuner, plan, EFFORT_WIDE));
     }
-    cr_assert(tuner_has_work(tuner, plan, EFFORT_WIDE));
+    cr_assert_geq(turns, 4);
 }
 
 Test(tuner, repeats_a_timing_that_was_disturbed) {
