@@ -74,8 +74,6 @@ static void offer_tiles(const struct problem *problem, const struct caps *caps, 
     lender.matrix.k = caps->byte_matrix.k / deeper;
     lender.max_shared_bytes -= TILE_LINES_MAX * sizeof(uint32_t);
 
-    /* With its sizes known, NVIDIA's compiler takes minutes over the shader of floats. */
-    baked &= algorithm != BYTES_AS_FLOATS;
     tiles.count = 0;
     product_offer_tiles(&extent, &lender, matrix ? PRODUCT_MATRIX : PRODUCT_TILED, limit, baked,
                         &tiles);

@@ -130,8 +130,12 @@ static int compile_rival(void *context, size_t index, struct error *err) {
     struct search *search = context;
     struct candidate *rival = &search->rivals[index];
 
-    if (search->abandoned || clock_ns() > search->compile_deadline ||
-        probe_compile(&rival->probe, search->rig, rival->variant, err) == 0)
+    if (search->abandoned || clock_ns() > search->compile_deadline)
+        return 0;
+    log_debug("compiling %s", VARIANT_TEXT(rival->variant));
+    int result = probe_compile(&rival->probe, search->rig, rival->variant, err);
+    log_debug("done with %s", VARIANT_TEXT(rival->variant));
+    if (result == 0)
         return 0;
     return forgive(rival, err);
 }

@@ -28,8 +28,9 @@ void stash(uint stage_start, uint row, uint vector, uvec4 value, bool left) {
     vectors[stage_start + (left ? row : place_of_column(row)) * PITCH + vector] = as_shared(value);
 }
 
+/* NVIDIA's compiler does not finish with a whole stage of dot products in one block. */
 void multiply_stage(uint stage_start) {
-    UNROLL(vector, ROW_VECTORS) {
+    [[dont_unroll]] for (uint vector = 0; vector < ROW_VECTORS; vector++) {
         uvec4 right[PART_COLUMNS];
         UNROLL(column, PART_COLUMNS) {
             uint row = place_of_column(column / 4 * 4 * THREADS_ACROSS + column % 4) + across;
