@@ -250,7 +250,8 @@ static void write_directly(struct compilation *c, size_t port) {
 
     struct view dense = view_dense(NO_STORAGE, value->dtype, &value->shape);
     if (group->anchor && (group->anchor->kernel.family->updates_input ||
-                          value_count(value) > DIRECT_OUTPUT_ELEMENTS ||
+                          (value_count(value) > DIRECT_OUTPUT_ELEMENTS &&
+                           !group->anchor->kernel.family->writes_in_order) ||
                           !innermost_is(&dense, placement_of(c, group->anchor)->natural)))
         return;
     set_view(c, value, output_view(c, port, value));

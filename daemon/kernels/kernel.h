@@ -52,6 +52,8 @@ struct kernel {
     enum narrowing input_narrowing[KERNEL_INPUTS], output_narrowing;
     /* The output starts as a copy of input 0, which is not bound, and is updated in place. */
     bool updates_input;
+    /* Neighbouring threads write neighbouring elements, so it crosses the bus as fast as a copy. */
+    bool writes_in_order;
     /* A bit for each algorithm that samples input 1 as an image. Where that input is no weight, the
      * default runs instead. */
     uint32_t sampling_algorithms;

@@ -27,8 +27,8 @@ static uint32_t row_length(const struct problem *problem) {
 
 static uint32_t widest_lanes(const struct problem *problem) {
     const struct view *input = &problem->inputs[0];
-    bool eight = input->dtype == DTYPE_F16 && row_length(problem) % 8 == 0 &&
-                 view_is_aligned(input, input->rank - 1, 8);
+    bool eight = input->dtype == DTYPE_F16 && problem->output.dtype == DTYPE_F16 &&
+                 row_length(problem) % 8 == 0 && view_is_aligned(input, input->rank - 1, 8);
     return eight ? 8 : 4;
 }
 
@@ -130,7 +130,8 @@ static int prepare(struct launch *launch, struct error *err) {
     {                                                                                             \
         .name = (family), .shaders = {&normalise_shader}, .program_operands = SLOTS - 2,          \
         .input_layouts = {LAYOUT_ROWS}, .output_layout = LAYOUT_ROWS, .input_narrowing = {input}, \
-        .output_narrowing = (output), .describe = describe, .offer = offer, .prepare = prepare,   \
+        .output_narrowing = (output), .writes_in_order = true, .describe = describe,              \
+        .offer = offer, .prepare = prepare,                                                       \
     }
 
 const struct kernel normalise_kernel =
