@@ -26,7 +26,8 @@ static uint64_t hash_views(const struct view *views, size_t count, uint64_t hash
 
 static uint64_t hash_problem(const struct problem *problem) {
     const struct program *program = &problem->program;
-    uint64_t hash = XXH3_64bits(problem->attributes, problem->attribute_bytes);
+    uint64_t hash =
+        XXH3_64bits_withSeed(problem->attributes, problem->attribute_bytes, problem->blocked);
 
     hash = XXH3_64bits_withSeed(program->steps, program->step_count * sizeof(uint32_t), hash);
     hash = hash_views(problem->inputs, problem->input_count, hash);

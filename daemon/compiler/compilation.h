@@ -5,12 +5,22 @@
 #include "compiler/compiler.h"
 #include "ops/core/builder.h"
 
+/* A norm that a product applies to its left operand. */
+struct absorbed_norm {
+    const struct value *anchor;
+    struct view rows; /* its input, in the operand's shape */
+    uint32_t operand_count;
+    struct value *operands[2]; /* the scale and the shift */
+};
+
 /* What one dispatch computes: a kernel, the elementwise values after it, or both. */
 struct group {
     struct value *anchor; /* the kernel, or NULL */
     struct value *root;   /* the one value that is stored */
     uint32_t step_count;
     struct value *steps[PROGRAM_STEPS]; /* inputs before their users */
+    const struct absorbed_norm *norm;   /* or NULL */
+    uint32_t absorbed_uses;             /* of the root, by products that no longer read it */
 };
 
 /* An order of axes in memory, outer to inner. */
@@ -31,7 +41,8 @@ struct placement {
     struct arrangement wish;    /* what a kernel that reads it needs */
     bool has_view;
     struct view view;
-    struct copy *copies; /* of it, in other layouts and types */
+    const struct view *blocks; /* of a matmul's weights, or NULL */
+    struct copy *copies;       /* of it, in other layouts and types */
 };
 
 /* How a weight is made. */
@@ -73,6 +84,7 @@ void mark_exact_values(struct compilation *c, const struct segment_request *requ
                        enum segment_end end);
 void choose_types(struct compilation *c);
 void choose_layouts(struct compilation *c);
+void absorb_norms(struct compilation *c);
 void emit_dispatches(struct compilation *c);
 /* Orders the dispatches, sets their barriers, and returns each one's level: the number of barriers
  * before it. */
@@ -100,6 +112,7 @@ struct program encode_program(const struct group *group, const struct group_sour
 
 /* The type that a kernel must read an input in, or DTYPE_NONE when any will do. */
 enum dtype required_type(const struct compilation *c, const struct value *kernel, uint32_t input);
+bool reads_halves(const struct compilation *c, const struct value *kernel, uint32_t input);
 
 /* layout.c */
 
@@ -120,3 +133,6 @@ struct view output_view(struct compilation *c, size_t port, const struct value *
 /* Stores a folded value as a weight, or among the plan's literals when it is small. */
 struct view store_constant(struct compilation *c, const struct value *value, enum dtype dtype,
                            struct arrangement arrangement);
+/* Stores a matmul's weights in blocks, if that suits the device, and gives the view of them for
+ * a problem that is `blocked`. */
+bool store_in_blocks(struct compilation *c, const struct value *product, struct view *ret);

@@ -160,6 +160,8 @@ static void run_stages(struct compilation *c, const struct segment_request *requ
         mark_exact_values(c, request, segment->end);
     choose_types(c);
     choose_layouts(c);
+    if (!c->options.no_fusion)
+        absorb_norms(c);
     emit_dispatches(c);
     place_arena(c, schedule(c));
 }

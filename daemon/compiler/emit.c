@@ -1,5 +1,6 @@
 /* Makes a dispatch of each group, and the copies that layouts, types and a client's memory need. */
 #include "compiler/compilation.h"
+#include "kernels/convolution.h"
 #include "kernels/elementwise.h"
 #include "ops/core/evaluate.h"
 
@@ -216,30 +217,44 @@ static bool reads_inputs_alone(const struct compilation *c, const struct group_s
     return true;
 }
 
-static void add_kernel(struct compilation *c, const struct value *anchor, const struct view *output,
-                       const struct program *program, const char *label) {
+/* Gives the problem the norm's input and operands, and its attributes. */
+static const struct value *take_in_norm(struct compilation *c, const struct absorbed_norm *norm,
+                                        struct problem *problem, struct view *inputs) {
+    problem->kernel = &normalising_matmul_kernel;
+    inputs[0] = norm->rows;
+    for (uint32_t i = 0; i < norm->operand_count; i++)
+        inputs[problem->input_count++] = view_for(c, norm->operands[i], (struct need){LAYOUT_ROWS});
+    return norm->anchor;
+}
+
+static void add_kernel(struct compilation *c, const struct group *group, const struct view *output,
+                       const struct program *program) {
+    const struct value *anchor = group->anchor;
     const struct kernel *family = anchor->kernel.family;
     struct view inputs[KERNEL_INPUTS];
+    struct problem problem = {.kernel = family,
+                              .input_count = anchor->input_count,
+                              .output = *output,
+                              .program = *program};
 
-    for (uint32_t i = 0; i < anchor->input_count; i++) {
+    for (uint32_t i = group->norm ? 1 : 0; i < anchor->input_count; i++) {
         struct need need = {family->input_layouts[i], required_type(c, anchor, i)};
         if (i == 0 && family->updates_input) {
             copy_value(c, *output, anchor->inputs[0]);
             inputs[0] = *output;
+        } else if (i == 1 && family == &matmul_kernel && store_in_blocks(c, anchor, &inputs[1])) {
+            problem.blocked = true;
         } else {
             inputs[i] = view_for(c, anchor->inputs[i], need);
         }
     }
-    struct problem problem = {
-        .kernel = family,
-        .attributes = keep(c, anchor->kernel.attributes, anchor->kernel.attribute_bytes),
-        .attribute_bytes = anchor->kernel.attribute_bytes,
-        .input_count = anchor->input_count,
-        .inputs = keep(c, inputs, anchor->input_count * sizeof inputs[0]),
-        .output = *output,
-        .program = *program,
-    };
-    add_dispatch(c, &problem, label);
+
+    const struct value *owner =
+        group->norm ? take_in_norm(c, group->norm, &problem, inputs) : anchor;
+    problem.attributes = keep(c, owner->kernel.attributes, owner->kernel.attribute_bytes);
+    problem.attribute_bytes = owner->kernel.attribute_bytes;
+    problem.inputs = keep(c, inputs, problem.input_count * sizeof inputs[0]);
+    add_dispatch(c, &problem, group_label(c, group));
 }
 
 static void emit_group(struct compilation *c, const struct group *group) {
@@ -247,6 +262,8 @@ static void emit_group(struct compilation *c, const struct group *group) {
     struct group_sources sources;
     struct view operands[SLOTS];
 
+    if (group->absorbed_uses == group->root->use_count)
+        return;
     c->builder.node = (group->anchor ? group->anchor : group->root)->origin;
     find_sources(group, &sources);
     struct need need = any_source;
@@ -257,7 +274,7 @@ static void emit_group(struct compilation *c, const struct group *group) {
     struct program program = encode_program(group, &sources);
     program.operands = keep(c, operands, sources.operand_count * sizeof operands[0]);
     if (group->anchor)
-        add_kernel(c, group->anchor, output, &program, group_label(c, group));
+        add_kernel(c, group, output, &program);
     else
         add_elementwise(c, output, &program, group_label(c, group));
 }

@@ -136,3 +136,8 @@ enum dtype required_type(const struct compilation *c, const struct value *kernel
 
     return narrowed ? DTYPE_F16 : DTYPE_NONE;
 }
+
+bool reads_halves(const struct compilation *c, const struct value *kernel, uint32_t input) {
+    return required_type(c, kernel, input) == DTYPE_F16 ||
+           (kernel->inputs[input]->dtype == DTYPE_F16 && c->options.precision != PRECISION_FP32);
+}

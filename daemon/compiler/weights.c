@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "compiler/compilation.h"
+#include "kernels/convolution.h"
 #include "kernels/host.h"
 #include "ops/core/evaluate.h"
 
@@ -54,6 +55,32 @@ struct view store_constant(struct compilation *c, const struct value *value, enu
     charge_folding(&c->builder, value->host_work + value_count(value));
     view.storage = small ? add_literal(c, value, &view) : add_weight(c, value, &view);
     return view;
+}
+
+bool store_in_blocks(struct compilation *c, const struct value *product, struct view *ret) {
+    const struct shape *shape = &product->inputs[1]->shape;
+    struct value *weights = value_without_broadcast(product->inputs[1]);
+    struct placement *placement = placement_of(c, weights);
+    int64_t columns = shape->dims[shape->rank - 2];
+    int64_t depth = shape->dims[shape->rank - 1];
+    struct shape cut;
+
+    if (!value_is_fixed(weights) ||
+        shape_span(&weights->shape, shape->rank - 2, shape->rank) != columns * depth ||
+        value_count(weights) != columns * depth || !reads_halves(c, product, 1) ||
+        !matmul_blocks(c->builder.caps, columns, depth, &cut))
+        return false;
+    if (!placement->blocks) {
+        struct value *blocks = reshape(&c->builder, weights, cut);
+        if (!value_is_fixed(blocks))
+            return false;
+        struct arrangement swapped = {.chosen = true, .order = {0, 2, 1, 3}};
+        struct view rows = view_dense(store_constant(c, blocks, DTYPE_F16, swapped).storage,
+                                      DTYPE_F16, &weights->shape);
+        placement->blocks = arena_copy(c->builder.arena, &rows, sizeof rows);
+    }
+    *ret = view_broadcast(placement->blocks, shape);
+    return true;
 }
 
 static int outermost_axis(const struct view *view) {

@@ -58,23 +58,33 @@ static uint32_t dealt(uint32_t held, uint32_t lane, uint32_t lanes, uint32_t run
     return (held / run * lanes + lane) * run + held % run;
 }
 
+/* One of the surveyed matrices. */
+struct sample {
+    const struct holdings *threads;
+    size_t member; /* its offset in them */
+    uint32_t lanes, rows, columns;
+};
+
+static const struct holding *holding_of(const struct sample *sample, uint32_t lane) {
+    return (const struct holding *)((const char *)&sample->threads[lane] + sample->member);
+}
+
 /* The order of the elements if every thread holds those that `layout` deals it, else 0. */
-static uint32_t order_under(const struct fragment_layout *layout, const struct caps *caps,
-                            const struct holdings *threads, bool left) {
+static uint32_t order_under(const struct fragment_layout *layout, const struct sample *sample) {
     uint32_t across = layout->column_lanes;
-    uint32_t held_columns = caps->matrix.n / across;
-    uint32_t count = caps->matrix.m * caps->matrix.n / caps->subgroup_size;
+    uint32_t held_columns = sample->columns / across;
+    uint32_t count = sample->rows * sample->columns / sample->lanes;
     uint32_t order = 0;
 
-    if ((left ? threads->left_count : threads->sum_count) != count || count > HELD_MAX)
+    if (holding_of(sample, 0)->count != count || count > HELD_MAX)
         return 0;
-    for (uint32_t lane = 0; lane < caps->subgroup_size; lane++) {
-        const uint32_t *places = left ? threads[lane].left_places : threads[lane].sum_places;
+    for (uint32_t lane = 0; lane < sample->lanes; lane++) {
+        const uint32_t *places = holding_of(sample, lane)->places;
         for (uint32_t i = 0; i < count; i++) {
-            uint32_t row = dealt(i / held_columns, lane / across, caps->subgroup_size / across,
-                                 layout->row_run);
+            uint32_t row =
+                dealt(i / held_columns, lane / across, sample->lanes / across, layout->row_run);
             uint32_t column = dealt(i % held_columns, lane % across, across, layout->column_run);
-            uint32_t place = row * caps->matrix.n + column;
+            uint32_t place = row * sample->columns + column;
             for (uint32_t index = 0; lane == 0 && index < count; index++)
                 order |= places[index] == place ? index << 4 * i : 0;
             if (places[order >> 4 * i & 15] != place)
@@ -84,17 +94,14 @@ static uint32_t order_under(const struct fragment_layout *layout, const struct c
     return order;
 }
 
-static struct fragment_layout recognise(const struct caps *caps, const struct holdings *threads) {
-    for (uint32_t across = 1; across <= caps->subgroup_size && across <= COLUMN_LANES_MAX;
-         across *= 2) {
-        uint32_t down = caps->subgroup_size / across;
-        for (uint32_t column_run = 1; column_run * across <= caps->matrix.n; column_run *= 2) {
-            for (uint32_t row_run = 1; row_run * down <= caps->matrix.m; row_run *= 2) {
+static struct fragment_layout recognise(const struct sample *sample) {
+    for (uint32_t across = 1; across <= sample->lanes && across <= COLUMN_LANES_MAX; across *= 2) {
+        uint32_t down = sample->lanes / across;
+        for (uint32_t column_run = 1; column_run * across <= sample->columns; column_run *= 2) {
+            for (uint32_t row_run = 1; row_run * down <= sample->rows; row_run *= 2) {
                 struct fragment_layout layout = {across, column_run, row_run};
-                layout.sum_order = order_under(&layout, caps, threads, false);
-                if (caps->matrix.k == caps->matrix.n)
-                    layout.left_order = order_under(&layout, caps, threads, true);
-                if (layout.sum_order != 0)
+                layout.order = order_under(&layout, sample);
+                if (layout.order != 0)
                     return layout;
             }
         }
@@ -102,15 +109,25 @@ static struct fragment_layout recognise(const struct caps *caps, const struct ho
     return (struct fragment_layout){0};
 }
 
-int fragments_survey(struct gpu *gpu, struct fragment_layout *ret, struct error *err) {
+int fragments_survey(struct gpu *gpu, struct fragment_layouts *ret, struct error *err) {
     const struct caps *caps = gpu_caps(gpu);
     struct holdings threads[LANES_MAX] = {0};
+    uint32_t lanes = caps->subgroup_size;
+    struct sample sum = {threads, offsetof(struct holdings, sum), lanes, caps->matrix.m,
+                         caps->matrix.n};
+    struct sample left = {threads, offsetof(struct holdings, left), lanes, caps->matrix.m,
+                          caps->matrix.k};
+    struct sample right = {threads, offsetof(struct holdings, right), lanes, caps->matrix.n,
+                           caps->matrix.k};
 
-    *ret = (struct fragment_layout){0};
+    *ret = (struct fragment_layouts){0};
     if (!caps_have(caps, FEATURE_MATRIX_F16) || caps->matrix.n % 4 != 0 || caps->matrix.k % 8 != 0)
         return 0;
     if (collect(gpu, threads, err) < 0)
         return error_wrap(err, "surveying the matrix units");
-    *ret = recognise(caps, threads);
+    ret->sum = recognise(&sum);
+    ret->right = recognise(&right);
+    if (ret->sum.column_lanes != 0 && caps->matrix.k == caps->matrix.n)
+        ret->left_order = order_under(&ret->sum, &left);
     return 0;
 }

@@ -3,4 +3,4 @@
 #include "gpu/gpu.h"
 
 /* Runs a shader to find out the layout of the device's fragments. Blocks. */
-int fragments_survey(struct gpu *gpu, struct fragment_layout *ret, struct error *err);
+int fragments_survey(struct gpu *gpu, struct fragment_layouts *ret, struct error *err);

@@ -245,7 +245,7 @@ static void offer_default(const struct attention_extent *extent, const struct ca
 
 static bool can_use_matrix(const struct problem *problem, const struct caps *caps) {
     if (!caps_have(caps, FEATURE_MATRIX_F16) || caps->matrix.n != caps->matrix.k ||
-        caps->fragments.column_lanes == 0 ||
+        caps->fragments.sum.column_lanes == 0 ||
         problem->kernel->shaders[ATTENTION_MATRIX]->build_count == 0)
         return false;
     for (const struct view *view = problem->inputs; view < problem->inputs + 3; view++)

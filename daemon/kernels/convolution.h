@@ -7,6 +7,15 @@
 
 /* [..., rows, depth] by [..., columns, depth], with equal leading axes, at most four of them. */
 extern const struct kernel matmul_kernel;
+/* The same for halves on the matrix units, with the left operand's rows normalised first. It has a
+ * norm's attributes. Inputs 2 and 3, if given, are the norm's scale and shift: each one dense row,
+ * broadcast. */
+extern const struct kernel normalising_matmul_kernel;
+/* Whether it can run such a product, and sooner than a norm and a matmul would. */
+bool normalising_matmul_pays(const struct caps *caps, uint64_t results, uint64_t depth);
+/* The shape, [columns / n, n, depth / k, k], that cuts a matmul's weights of halves into blocks.
+ * They are stored with its middle axes swapped. False where plain rows are as good. */
+bool matmul_blocks(const struct caps *caps, int64_t columns, int64_t depth, struct shape *ret);
 /* The weights are [groups, outputs of a group, taps * padded_channels], with zeros as padding. With
  * several groups, a group's channels are a multiple of 4. */
 extern const struct kernel conv_kernel;

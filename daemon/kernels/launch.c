@@ -37,11 +37,12 @@ void launch_parameters(struct launch *launch, const void *parameters, size_t byt
 }
 
 void launch_fragment_layout(struct launch *launch) {
-    struct fragment_layout layout = launch->caps->fragments;
+    struct fragment_layout layout = launch->caps->fragments.sum;
 
     layout.column_run = MAX(layout.column_run, 1);
     layout.row_run = MAX(layout.row_run, 1);
     memcpy(launch->constants + FRAGMENT_LAYOUT_CONSTANTS, &layout, sizeof layout);
+    launch->constants[FRAGMENT_LAYOUT_CONSTANTS + 4] = launch->caps->fragments.left_order;
 }
 
 void launch_moves_only(struct launch *launch) {

@@ -3,6 +3,7 @@
 
 #include "base/half.h"
 #include "kernels/launch.h"
+#include "kernels/normalise.h"
 
 extern const struct shader product_tiled_shader, product_matrix_shader, product_direct_shader;
 extern const struct shader product_textured_shader;
@@ -88,6 +89,7 @@ struct product_extent product_extent(const struct problem *problem) {
     struct product_extent extent = {parameters.rows, parameters.columns, parameters.depth};
 
     extent.batches = view_count(&problem->output) / (extent.rows * extent.columns);
+    extent.unsplit = extent.normalises = problem->kernel == &normalising_matmul_kernel;
     return extent;
 }
 
@@ -100,6 +102,8 @@ static void describe(const struct problem *problem, struct tuning_key *key, doub
     key_detail(key, " depth=%ju", (uintmax_t)extent.depth);
     if (is_conv(problem))
         describe_window(problem, key);
+    if (problem->blocked)
+        key_detail(key, " blocked");
     *flops = 2.0 * (double)view_count(&problem->output) * (double)extent.depth;
 }
 
@@ -107,7 +111,7 @@ static int32_t chunk_of(const struct problem *problem, uint32_t algorithm) {
     const struct view *left = &problem->inputs[0];
     const struct view *right = &problem->inputs[1];
 
-    if (algorithm != PRODUCT_MATRIX)
+    if (!product_uses_matrix(algorithm))
         return algorithm == PRODUCT_DIRECT ? 1 : 4;
     bool whole = !is_conv(problem) || conv_parameters(problem, 1).padded_channels % 8 == 0;
     return whole && view_is_aligned(left, is_conv(problem) ? 1 : left->rank - 1, 8) &&
@@ -176,12 +180,18 @@ static void prepare_tiles(struct launch *launch, const struct product_extent *ex
     uint64_t tiles = product_tile_count(extent, variant);
 
     memcpy(constants + PRODUCT_KNOBS, variant->knobs, KNOB_SPLITS * sizeof(uint32_t));
-    if (variant->algorithm == PRODUCT_MATRIX) {
+    if (product_uses_matrix(variant->algorithm)) {
         constants[MATRIX_SUBGROUP] = caps->subgroup_size;
         memcpy(constants + MATRIX_FRAGMENT, &caps->matrix, sizeof caps->matrix);
         launch_fragment_layout(launch);
     }
-    lay_out_frame(launch, variant->algorithm == PRODUCT_MATRIX ? 8 : 4);
+    if (variant->algorithm == PRODUCT_STREAMED) {
+        const struct fragment_layout *right = &caps->fragments.right;
+        constants[PRODUCT_RIGHT_GRID] =
+            right->column_lanes | right->column_run << 8 | right->row_run << 16;
+        constants[PRODUCT_RIGHT_ORDER] = right->order;
+    }
+    lay_out_frame(launch, product_uses_matrix(variant->algorithm) ? 8 : 4);
     launch->group_count = tiles * variant->knobs[KNOB_SPLITS];
     constants[PRODUCT_SPLIT] = variant->knobs[KNOB_SPLITS] > 1;
     if (constants[PRODUCT_SPLIT]) {
@@ -189,6 +199,14 @@ static void prepare_tiles(struct launch *launch, const struct product_extent *ex
                           launch->group_count * product_partial_bytes(variant, caps));
         launch_own_memory(launch, PRODUCT_COUNTERS_SLOT, SPACE_COUNTERS, tiles * sizeof(uint32_t));
     }
+}
+
+static void specify_norm(struct launch *launch) {
+    const struct normalise_attributes *norm = launch->problem->attributes;
+
+    launch->constants[PRODUCT_NORM_KIND] = norm->kind;
+    launch->constants[PRODUCT_NORM_EPSILON] = float_to_bits(norm->epsilon);
+    launch->constants[PRODUCT_NORM_OPERANDS] = launch->problem->input_count - 2;
 }
 
 static int prepare(struct launch *launch, struct error *err) {
@@ -208,8 +226,11 @@ static int prepare(struct launch *launch, struct error *err) {
         parameters.per_out_width = reciprocal_of(parameters.left.out_width);
         parameters.per_out_height = reciprocal_of(parameters.left.out_height);
     }
+    launch->constants[PRODUCT_BLOCKED] = problem->blocked;
+    if (extent.normalises)
+        specify_norm(launch);
     launch->loop_turns = product_loop_turns(&extent, variant);
-    if (variant->algorithm < PRODUCT_DIRECT)
+    if (variant->algorithm == PRODUCT_TILED || product_uses_matrix(variant->algorithm))
         divide_work(variant, &parameters);
     launch->constants[PRODUCT_BATCHED] = extent.batches > 1;
     launch_parameters(launch, &parameters, sizeof parameters);
@@ -245,7 +266,7 @@ static bool accepts(const struct problem *problem, const struct caps *caps,
     {                                                                                         \
         .name = (kernel_name),                                                                \
         .shaders = {&product_tiled_shader, &product_matrix_shader, &product_direct_shader,    \
-                    &product_textured_shader},                                                \
+                    &product_textured_shader, &product_matrix_shader},                        \
         .sampling_algorithms = 1 << PRODUCT_TEXTURED,                                         \
         .program_operands = SLOTS - 1 - PRODUCT_COUNTERS_SLOT,                                \
         .input_layouts = {layout, LAYOUT_ROWS}, .output_layout = (layout),                    \
@@ -254,4 +275,5 @@ static bool accepts(const struct problem *problem, const struct caps *caps,
     }
 
 const struct kernel matmul_kernel = PRODUCT_KERNEL("matmul", LAYOUT_ROWS);
+const struct kernel normalising_matmul_kernel = PRODUCT_KERNEL("normalising_matmul", LAYOUT_ROWS);
 const struct kernel conv_kernel = PRODUCT_KERNEL("conv", LAYOUT_CHANNELS);

@@ -8,12 +8,18 @@ enum product_algorithm {
     PRODUCT_TILED,
     PRODUCT_MATRIX,
     PRODUCT_DIRECT,
-    PRODUCT_TEXTURED /* for convolutions */
+    PRODUCT_TEXTURED, /* for convolutions */
+    PRODUCT_STREAMED, /* as PRODUCT_MATRIX, with the right operand kept out of shared memory */
 };
+
+static inline bool product_uses_matrix(uint32_t algorithm) {
+    return algorithm == PRODUCT_MATRIX || algorithm == PRODUCT_STREAMED;
+}
 
 struct product_extent {
     uint64_t rows, columns, depth, batches;
     bool unsplit; /* its shaders cannot split a sum */
+    bool normalises;
 };
 
 struct product_extent product_extent(const struct problem *problem);

@@ -8,6 +8,7 @@
 
 enum tile_use {
     TUNED,
+    NORMALISING, /* also a default of products that normalise */
     /* Also a default. These are few, so that new shapes find their pipelines compiled. */
     DEFAULT,
     /* Also small enough for a software driver to compile quickly, and for the least device. */
@@ -60,6 +61,7 @@ static const struct tile matrix_tiles[] = {
     { 32,  64,  64, 2, 16, 32, 2, 1},
     { 32,  64, 128, 1, 32, 32, 2, 4},
     { 32,  64, 128, 1, 16, 32, 3, 2},
+    { 32,  48, 128, 2, 16, 48, 3, 4, NORMALISING},
     { 32,  32,  32, 1, 16, 16, 1, 1, ANYWHERE},
     { 32,  32,  64, 2, 16, 16, 3, 1},
     { 32,  32, 128, 2, 16, 16, 2, 2, DEFAULT},
@@ -73,6 +75,47 @@ static const struct tile matrix_tiles[] = {
     { 16,  16, 128, 2, 16, 16, 4, 4},
     { 16,  16, 256, 2, 16, 16, 2, 8, DEFAULT},
     { 16,  16, 512, 1, 16, 16, 2, 8},
+};
+
+static const struct tile streamed_tiles[] = {
+    {128, 256,  64, 2, 128, 32, 1, 1},
+    {128, 192,  64, 2, 128, 32, 1, 1},
+    {128, 128,  64, 2, 128, 32, 1, 1},
+    { 96, 256,  64, 2, 96, 32, 1, 1},
+    { 96, 192,  64, 2, 96, 32, 1, 1},
+    { 96, 192,  64, 2, 96, 48, 1, 1},
+    { 96, 128,  64, 2, 96, 32, 1, 1},
+    { 96, 128,  64, 2, 96, 32, 2, 1},
+    { 96, 128, 128, 1, 96, 32, 1, 2},
+    { 96,  96, 128, 1, 96, 32, 2, 2},
+    { 96,  96, 128, 1, 48, 48, 2, 2},
+    { 96,  64, 128, 1, 96, 32, 2, 4},
+    { 64, 256, 128, 1, 64, 32, 1, 1},
+    { 64, 192,  64, 2, 64, 48, 2, 1},
+    { 64, 128,  64, 2, 64, 32, 2, 1},
+    { 64, 128, 128, 2, 64, 32, 2, 2},
+    { 64,  96, 128, 2, 64, 48, 2, 4},
+    { 64,  64, 128, 2, 64, 32, 3, 4},
+    { 48, 192, 128, 2, 48, 48, 2, 2},
+    { 48, 144, 128, 2, 48, 48, 2, 2},
+    { 48, 128, 128, 2, 48, 32, 2, 2},
+    { 48,  96, 256, 1, 48, 48, 2, 4},
+    { 48,  64, 256, 1, 48, 32, 2, 4},
+    { 48,  48, 256, 1, 48, 48, 3, 8},
+    { 48,  48, 128, 2, 48, 48, 3, 4},
+    { 48,  32, 256, 1, 48, 32, 3, 8},
+    { 40, 160,  64, 1, 40,  8, 1, 1, ANYWHERE},
+    { 32,  64, 128, 2, 32, 32, 3, 4},
+    { 32,  64, 128, 2, 32, 16, 3, 2},
+    { 32,  48, 128, 2, 32, 48, 3, 4},
+    { 32,  48, 128, 2, 32, 16, 3, 2},
+    { 32,  16, 512, 1, 32, 16, 3, 8},
+    { 16, 128, 128, 2, 16, 32, 3, 2},
+    { 16,  96, 128, 2, 16, 48, 3, 4},
+    { 16,  32, 512, 1, 16, 32, 3, 8},
+    { 16,  32, 128, 2, 16, 32, 3, 4},
+    { 16,  32, 128, 2, 16, 16, 3, 4},
+    {  8,  64, 128, 2,  8,  8, 2, 2, ANYWHERE},
 };
 
 static const struct tile plain_tiles[] = {
@@ -115,12 +158,24 @@ static const uint32_t split_counts[] = {1, 2, 3, 4, 6, 8, 12, 16, 32, 64};
 
 enum {
     WIDE_CANDIDATES = 15,
+    STREAMED_CANDIDATES = 8,
     PLAIN_CANDIDATES_BESIDE_MATRIX = 1
 };
 
-/* The most that the shaders' REPEAT spells out. */
+/* Wider weights are a vocabulary's, which a Gather may share if they stay in rows. */
+#define BLOCKED_COLUMNS_MAX 16384
+
+/* What a workgroup spends on each element that it normalises. */
+#define NORM_OPERATIONS 16
+/* Of arithmetic at the peak rate. In a longer product, normalising costs more than a dispatch. */
+#define NORMALISING_SECONDS_MAX 0.5e-6
+/* In a GPU's dispatches. */
+#define SOFTWARE_DISPATCH_COST 400
+
+/* The most that the shaders spell out. */
 enum {
-    STRIPS_MAX = 4
+    STRIPS_MAX = 4,
+    STREAMED_STRIPS_MAX = 8
 };
 
 uint64_t product_tile_count(const struct product_extent *extent, const struct variant *variant) {
@@ -132,7 +187,7 @@ uint64_t product_partial_bytes(const struct variant *variant, const struct caps 
     const uint32_t *knobs = variant->knobs;
     uint64_t elements = (uint64_t)knobs[KNOB_TILE_ROWS] * knobs[KNOB_TILE_COLUMNS];
 
-    if (variant->algorithm != PRODUCT_MATRIX)
+    if (!product_uses_matrix(variant->algorithm))
         return elements * sizeof(float);
     /* Every thread has room for eight columns of each strip, whether it has them or not. */
     uint64_t strips = knobs[KNOB_PART_ROWS] / caps->matrix.m;
@@ -147,7 +202,7 @@ uint64_t product_loop_turns(const struct product_extent *extent, const struct va
 static struct variant variant_of(const struct tile *tile, uint32_t algorithm,
                                  const struct caps *caps, uint32_t splits) {
     uint32_t parts = tile->rows / tile->part_rows * (tile->columns / tile->part_columns);
-    uint32_t part_threads = algorithm == PRODUCT_MATRIX ? tile->team * caps->subgroup_size : 1;
+    uint32_t part_threads = product_uses_matrix(algorithm) ? tile->team * caps->subgroup_size : 1;
 
     return (struct variant){
         .algorithm = algorithm,
@@ -159,10 +214,10 @@ static struct variant variant_of(const struct tile *tile, uint32_t algorithm,
 
 static uint32_t shared_bytes(const struct variant *variant, const struct caps *caps) {
     const uint32_t *knobs = variant->knobs;
-    bool matrix = variant->algorithm == PRODUCT_MATRIX;
+    bool matrix = product_uses_matrix(variant->algorithm);
     uint32_t row_bytes = knobs[KNOB_TILE_DEPTH] * (matrix ? 2 : 4) + 16;
-    uint32_t tiles =
-        knobs[KNOB_STAGES] * (knobs[KNOB_TILE_ROWS] + knobs[KNOB_TILE_COLUMNS]) * row_bytes;
+    uint32_t staged_columns = variant->algorithm == PRODUCT_STREAMED ? 0 : knobs[KNOB_TILE_COLUMNS];
+    uint32_t tiles = knobs[KNOB_STAGES] * (knobs[KNOB_TILE_ROWS] + staged_columns) * row_bytes;
     uint32_t strips = matrix ? variant->workgroup[0] / caps->subgroup_size * caps->matrix.m *
                                    (knobs[KNOB_PART_COLUMNS] * 4 + 16)
                              : 0;
@@ -170,14 +225,25 @@ static uint32_t shared_bytes(const struct variant *variant, const struct caps *c
     return MAX(tiles, strips) + 16;
 }
 
+/* A thread's vector must make whole fragments, and each subgroup get whole blocks. */
+static bool can_stream(const struct tile *tile, const struct caps *caps) {
+    uint32_t lanes = caps->fragments.right.column_lanes;
+
+    return lanes != 0 && 8 % (caps->matrix.k / lanes) == 0 &&
+           tile->depth % (8 * lanes * tile->team) == 0;
+}
+
 static bool tile_fits(const struct tile *tile, const struct variant *variant,
                       const struct caps *caps) {
-    bool matrix = variant->algorithm == PRODUCT_MATRIX;
+    bool matrix = product_uses_matrix(variant->algorithm);
+    uint32_t strips_max = variant->algorithm == PRODUCT_STREAMED ? STREAMED_STRIPS_MAX : STRIPS_MAX;
 
     if (matrix &&
-        (tile->part_rows % caps->matrix.m != 0 || tile->part_rows > STRIPS_MAX * caps->matrix.m ||
+        (tile->part_rows % caps->matrix.m != 0 || tile->part_rows > strips_max * caps->matrix.m ||
          tile->part_columns % caps->matrix.n != 0 ||
          tile->depth % (caps->matrix.k * tile->team) != 0))
+        return false;
+    if (variant->algorithm == PRODUCT_STREAMED && !can_stream(tile, caps))
         return false;
     return (caps->vendor != VENDOR_SOFTWARE || tile->use == ANYWHERE) &&
            variant->workgroup[0] <= caps->max_invocations &&
@@ -185,12 +251,22 @@ static bool tile_fits(const struct tile *tile, const struct variant *variant,
            shared_bytes(variant, caps) <= caps->max_shared_bytes;
 }
 
-/* Every workgroup of a split has work, and its parts take little memory. */
-static bool split_fits(const struct product_extent *extent, const struct variant *variant,
-                       const struct caps *caps) {
+static bool can_normalise(const struct variant *variant, const struct caps *caps) {
+    uint32_t row_vectors = variant->knobs[KNOB_TILE_DEPTH] / 8;
+
+    return product_uses_matrix(variant->algorithm) &&
+           row_vectors <= MIN(caps->subgroup_size, NORM_ROW_VECTORS_MAX) &&
+           variant->knobs[KNOB_TILE_ROWS] * row_vectors <= NORM_LOADS_MAX * variant->workgroup[0];
+}
+
+/* Every workgroup of a split must have work, and its parts take little memory. */
+static bool suits(const struct product_extent *extent, const struct variant *variant,
+                  const struct caps *caps) {
     uint64_t splits = variant->knobs[KNOB_SPLITS];
     uint64_t steps = ceil_div(extent->depth, variant->knobs[KNOB_TILE_DEPTH]);
 
+    if (extent->normalises && !can_normalise(variant, caps))
+        return false;
     return splits == 1 ||
            (!extent->unsplit && ceil_div(steps, splits) * (splits - 1) < steps &&
             product_tile_count(extent, variant) * splits * product_partial_bytes(variant, caps) <=
@@ -205,7 +281,7 @@ static double estimate(const struct product_extent *extent, const struct variant
     const double step_latency = 0.06e-6;
     const double split_latency = variant->baked ? 1.5e-6 : 5e-6;
     const uint32_t *knobs = variant->knobs;
-    bool matrix = variant->algorithm == PRODUCT_MATRIX;
+    bool matrix = product_uses_matrix(variant->algorithm);
     double rows = knobs[KNOB_TILE_ROWS];
     double columns = knobs[KNOB_TILE_COLUMNS];
     double splits = knobs[KNOB_SPLITS];
@@ -218,8 +294,10 @@ static double estimate(const struct product_extent *extent, const struct variant
     double reuse = 1.0 / knobs[KNOB_PART_ROWS] + 1.0 / knobs[KNOB_PART_COLUMNS];
     double rate = matrix ? caps->matrix_flops / (1 + 22 * reuse) : caps->flops / (1 + 2 * reuse);
     double arithmetic = 2 * rows * columns * depth / (rate / units);
-    double bytes =
-        (rows + columns) * depth * (matrix ? 2 : 4) + rows * columns * (splits > 1 ? 8 : 2);
+    /* Subgroups above one another each stream the same columns. */
+    double column_reads = variant->algorithm == PRODUCT_STREAMED ? rows / knobs[KNOB_PART_ROWS] : 1;
+    double bytes = (rows + columns * column_reads) * depth * (matrix ? 2 : 4) +
+                   rows * columns * (splits > 1 ? 8 : 2);
     double traffic = bytes / (2 * caps->bytes_per_second / units);
 
     double registers = rows * columns +
@@ -230,12 +308,20 @@ static double estimate(const struct product_extent *extent, const struct variant
     double waits = load_latency * (1 + ceil(steps / knobs[KNOB_PREFETCH])) + step_latency * steps +
                    (splits > 1 ? split_latency + splits * rows * columns * 4 / 50e9 : 0);
     double busy = share * fmax(arithmetic, traffic);
+    if (extent->normalises) {
+        busy += share * rows * depth * NORM_OPERATIONS / (caps->flops / units);
+        waits += load_latency * ceil((steps - knobs[KNOB_PREFETCH]) / 4);
+    }
     double waiting = ceil(share / resident) * waits;
     double seconds = fmax(busy, waiting) + 0.5 * fmin(busy, waiting);
     return product_loop_turns(extent, variant) > caps->max_loop_turns ? 1e6 / splits : seconds;
 }
 
 static const struct tile *tiles_of(uint32_t algorithm, size_t *count) {
+    if (algorithm == PRODUCT_STREAMED) {
+        *count = COUNT_OF(streamed_tiles);
+        return streamed_tiles;
+    }
     *count = algorithm == PRODUCT_MATRIX ? COUNT_OF(matrix_tiles) : COUNT_OF(plain_tiles);
     return algorithm == PRODUCT_MATRIX ? matrix_tiles : plain_tiles;
 }
@@ -252,14 +338,15 @@ void product_offer_tiles(const struct product_extent *extent, const struct caps 
     shortlist_init(&best, limit);
     for (const struct tile *tile = tiles; tile < tiles + tile_count; tile++) {
         struct variant variant = variant_of(tile, algorithm, caps, 1);
-        if ((!baked && tile->use == TUNED) || !tile_fits(tile, &variant, caps))
+        if ((!baked && tile->use < (extent->normalises ? NORMALISING : DEFAULT)) ||
+            !tile_fits(tile, &variant, caps))
             continue;
         struct shortlist splits;
         shortlist_init(&splits, SPLITS_A_TILE);
         variant.baked = baked;
         for (size_t i = 0; i < COUNT_OF(split_counts); i++) {
             variant.knobs[KNOB_SPLITS] = split_counts[i];
-            if (split_fits(extent, &variant, caps))
+            if (suits(extent, &variant, caps))
                 shortlist_add(&splits, &variant, estimate(extent, &variant, caps));
         }
         /* Another tile tells more than another split of this one. */
@@ -274,11 +361,38 @@ static bool is_tiled_type(const struct problem *problem) {
     return problem->inputs[0].dtype == DTYPE_F16 || problem->inputs[0].dtype == DTYPE_F32;
 }
 
-static bool can_use_matrix(const struct problem *problem, const struct caps *caps) {
-    return caps_have(caps, FEATURE_MATRIX_F16) && problem->inputs[0].dtype == DTYPE_F16 &&
-           problem->inputs[1].dtype == DTYPE_F16 &&
-           problem->kernel->shaders[PRODUCT_MATRIX]->build_count > 0 && caps->matrix.k % 8 == 0 &&
+static bool has_matrix_shader(const struct caps *caps) {
+    return caps_have(caps, FEATURE_MATRIX_F16) &&
+           matmul_kernel.shaders[PRODUCT_MATRIX]->build_count > 0 && caps->matrix.k % 8 == 0 &&
            caps->matrix.n % 4 == 0;
+}
+
+static bool can_use_matrix(const struct problem *problem, const struct caps *caps) {
+    return has_matrix_shader(caps) && problem->inputs[0].dtype == DTYPE_F16 &&
+           problem->inputs[1].dtype == DTYPE_F16;
+}
+
+bool matmul_blocks(const struct caps *caps, int64_t columns, int64_t depth, struct shape *ret) {
+    *ret = SHAPE(columns / BLOCK_COLUMNS, BLOCK_COLUMNS, depth / BLOCK_DEPTH, BLOCK_DEPTH);
+    return has_matrix_shader(caps) && caps->fragments.right.column_lanes != 0 &&
+           columns % BLOCK_COLUMNS == 0 && depth % BLOCK_DEPTH == 0 &&
+           columns <= BLOCKED_COLUMNS_MAX;
+}
+
+bool normalising_matmul_pays(const struct caps *caps, uint64_t results, uint64_t depth) {
+    double seconds_max =
+        NORMALISING_SECONDS_MAX * (caps->vendor == VENDOR_SOFTWARE ? SOFTWARE_DISPATCH_COST : 1);
+
+    if (!has_matrix_shader(caps) || depth % 8 != 0 ||
+        2.0 * (double)results * (double)depth > seconds_max * caps->matrix_flops)
+        return false;
+    for (const struct tile *tile = matrix_tiles; tile < matrix_tiles + COUNT_OF(matrix_tiles);
+         tile++) {
+        struct variant variant = variant_of(tile, PRODUCT_MATRIX, caps, 1);
+        if (tile->use != TUNED && tile_fits(tile, &variant, caps) && can_normalise(&variant, caps))
+            return true;
+    }
+    return false;
 }
 
 void product_offer(const struct problem *problem, const struct caps *caps, enum effort effort,
@@ -300,6 +414,9 @@ void product_offer(const struct problem *problem, const struct caps *caps, enum 
 
     if (matrix)
         product_offer_tiles(&extent, caps, PRODUCT_MATRIX, limit, true, variants);
+    if (matrix && problem->kernel != &conv_kernel)
+        product_offer_tiles(&extent, caps, PRODUCT_STREAMED,
+                            effort == EFFORT_HEAVY ? limit : STREAMED_CANDIDATES, true, variants);
     /* Some devices' matrix units lose to plain code, so a little of that is always tried. */
     if (matrix && effort == EFFORT_WIDE)
         limit = PLAIN_CANDIDATES_BESIDE_MATRIX;
@@ -313,15 +430,17 @@ bool product_accepts(const struct problem *problem, const struct caps *caps,
     size_t tile_count;
     const struct tile *tiles = tiles_of(variant->algorithm, &tile_count);
 
-    if (!is_tiled_type(problem) || variant->algorithm > PRODUCT_MATRIX || variant->baked > 1 ||
-        (variant->algorithm == PRODUCT_MATRIX && !can_use_matrix(problem, caps)) || splits == 0 ||
-        splits > split_counts[COUNT_OF(split_counts) - 1])
+    if (!is_tiled_type(problem) ||
+        (variant->algorithm != PRODUCT_TILED && !product_uses_matrix(variant->algorithm)) ||
+        variant->baked > 1 ||
+        (product_uses_matrix(variant->algorithm) && !can_use_matrix(problem, caps)) ||
+        splits == 0 || splits > split_counts[COUNT_OF(split_counts) - 1])
         return false;
     for (const struct tile *tile = tiles; tile < tiles + tile_count; tile++) {
         struct variant listed = variant_of(tile, variant->algorithm, caps, splits);
         listed.baked = variant->baked;
         if (memcmp(&listed, variant, sizeof listed) == 0)
-            return tile_fits(tile, variant, caps) && split_fits(&extent, variant, caps);
+            return tile_fits(tile, variant, caps) && suits(&extent, variant, caps);
     }
     return false;
 }

@@ -40,8 +40,13 @@ enum feature {
 struct fragment_layout {
     uint32_t column_lanes; /* 0: the layout is not of this kind */
     uint32_t column_run, row_run;
-    uint32_t sum_order;
+    uint32_t order;
+};
+
+struct fragment_layouts {
+    struct fragment_layout sum;
     uint32_t left_order; /* 0: a left operand's elements are with other threads than a sum's */
+    struct fragment_layout right; /* transposed: its columns run along k */
 };
 
 struct caps {
@@ -52,7 +57,7 @@ struct caps {
     struct {
         uint32_t m, n, k;
     } matrix, byte_matrix;
-    struct fragment_layout fragments;
+    struct fragment_layouts fragments;
 
     uint32_t max_invocations; /* in a one-dimensional workgroup */
     uint32_t max_shared_bytes;

@@ -66,6 +66,7 @@ struct problem {
     const struct view *inputs;
     struct view output;
     struct program program;
+    bool blocked; /* a matmul's weights lie in blocks, within the dense view that it has of them */
 };
 
 enum {

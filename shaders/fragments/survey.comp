@@ -17,13 +17,19 @@ layout(constant_id = 5) const uint DEPTH = 16;
 layout(binding = 0, std430) writeonly buffer Report {
     holdings threads[];
 };
-shared uvec4 floats[ROWS * COLUMNS / 4], halves[ROWS * DEPTH / 8];
+const uint HALF_VECTORS = (ROWS > COLUMNS ? ROWS : COLUMNS) * DEPTH / 8;
+shared uvec4 floats[ROWS * COLUMNS / 4], halves[HALF_VECTORS];
+
+#define REPORT(matrix) \
+    threads[lane].matrix.count = matrix.length(); \
+    for (int i = 0; i < min(matrix.length(), HELD_MAX); i++) \
+    threads[lane].matrix.places[i] = uint(float(matrix[i]))
 
 void main() {
     uint lane = gl_SubgroupInvocationID;
     for (uint i = lane; i < ROWS * COLUMNS / 4; i += gl_WorkGroupSize.x)
         floats[i] = floatBitsToUint(vec4(0, 1, 2, 3) + 4 * i);
-    for (uint i = lane; i < ROWS * DEPTH / 8; i += gl_WorkGroupSize.x) {
+    for (uint i = lane; i < HALF_VECTORS; i += gl_WorkGroupSize.x) {
         vec2 pair = vec2(0, 1) + 8 * i;
         halves[i] = uvec4(packHalf2x16(pair), packHalf2x16(pair + 2), packHalf2x16(pair + 4),
                           packHalf2x16(pair + 6));
@@ -32,13 +38,12 @@ void main() {
 
     coopmat<float, gl_ScopeSubgroup, ROWS, COLUMNS, gl_MatrixUseAccumulator> sum;
     coopmat<float16_t, gl_ScopeSubgroup, ROWS, DEPTH, gl_MatrixUseA> left;
+    coopmat<float16_t, gl_ScopeSubgroup, DEPTH, COLUMNS, gl_MatrixUseB> right;
     coopMatLoad(sum, floats, 0, COLUMNS / 4, gl_CooperativeMatrixLayoutRowMajor);
     coopMatLoad(left, halves, 0, DEPTH / 8, gl_CooperativeMatrixLayoutRowMajor);
+    coopMatLoad(right, halves, 0, DEPTH / 8, gl_CooperativeMatrixLayoutColumnMajor);
 
-    threads[lane].sum_count = sum.length();
-    threads[lane].left_count = left.length();
-    for (int i = 0; i < min(sum.length(), HELD_MAX); i++)
-        threads[lane].sum_places[i] = uint(sum[i]);
-    for (int i = 0; i < min(left.length(), HELD_MAX); i++)
-        threads[lane].left_places[i] = uint(float(left[i]));
+    REPORT(sum);
+    REPORT(left);
+    REPORT(right);
 }

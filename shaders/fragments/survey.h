@@ -5,10 +5,19 @@
 
 #define HELD_MAX 8
 
-/* What one thread holds of a sum and of a left operand. A place is row * columns + column. */
+/* What one thread holds of a matrix. A place is row * columns + column. */
+struct holding {
+    uint count;
+    uint places[HELD_MAX];
+};
+
+#ifndef VULKAN
+typedef struct holding holding;
+#endif
+
+/* The right operand is numbered as if transposed, so that k runs along its rows. */
 struct holdings {
-    uint sum_count, left_count;
-    uint sum_places[HELD_MAX], left_places[HELD_MAX];
+    holding sum, left, right;
 };
 
 #endif

@@ -26,7 +26,7 @@ int packed_dot(uint x, uint y, spirv_literal int format);
 #endif
 
 uvec4 take_vector(uint load, uvec4 vector, bool left);
-#define TAKE_VECTOR take_vector
+#define TAKE_VECTOR(ring, load, vector, left) take_vector(load, vector, left)
 #define NO_WIDE_STEPS
 #include "shaders/product/tile.glsl"
 

@@ -19,6 +19,10 @@ struct product_parameters {
 
 #define PRODUCT_BATCH_AXES 4
 
+/* Blocks of weights follow one another along k. One is what 32 threads stream with a load each. */
+#define BLOCK_COLUMNS 8
+#define BLOCK_DEPTH 32
+
 /* Kernel constants that all the product's shaders have. */
 #define PRODUCT_CHUNK 0
 #define PRODUCT_WINDOWED 1 /* rows are pixels; else they lie `pixel_pitch` apart */
@@ -26,7 +30,21 @@ struct product_parameters {
 #define PRODUCT_RAGGED_CHANNELS 3
 #define PRODUCT_SPLIT 4
 #define PRODUCT_BATCHED 16
-#define PRODUCT_KNOBS 5 /* the variant's knobs, from here on */
+#define PRODUCT_BLOCKED 22 /* the right operand lies in blocks */
+#define PRODUCT_KNOBS 5    /* the variant's knobs, from here on */
+
+/* Those of normalising.glsl, and what it can do. */
+#define PRODUCT_NORM_KIND 17     /* NORMALISE_STANDARD, NORMALISE_RMS, or 0 for none */
+#define PRODUCT_NORM_EPSILON 18  /* the bits of a float */
+#define PRODUCT_NORM_OPERANDS 19 /* none, a scale, or a scale and a shift */
+#define NORM_ROW_VECTORS_MAX 32
+#define NORM_LOADS_MAX 6
+
+/* Those of streaming.glsl, from the layout of the right operand's fragments. */
+#define PRODUCT_RIGHT_GRID                                                \
+    20 /* a byte each: column_lanes, column_run, row_run; 0 not to stream \
+        */
+#define PRODUCT_RIGHT_ORDER 21
 
 /* Knobs. */
 #define KNOB_TILE_ROWS 0

@@ -15,9 +15,25 @@
  * pass through shared memory. */
 #define VECTOR_ELEMENTS 8
 #define NO_WIDE_STEPS
+#include "shaders/product/parameters.h"
+
+/* What tile.glsl needs to know of normalising.glsl and streaming.glsl. */
+layout(constant_id = CONSTANT_KERNEL + PRODUCT_NORM_KIND) const uint NORM_KIND = 0;
+layout(constant_id = CONSTANT_KERNEL + PRODUCT_RIGHT_GRID) const uint RIGHT_GRID = 0;
+#define NORMALISES (NORM_KIND != 0)
+#define STREAMS (RIGHT_GRID != 0)
 #define STAGED_COLUMN staged_column
+#define LOADER loader()
+#define TAKE_VECTOR(ring, load, vector, left) (NORMALISES && left ? normalised(ring, load, vector) : vector)
+#define FETCH_BESIDE fetch_scales
+#define MULTIPLY multiply
 uint staged_column(uint row);
+uint loader();
+uvec4 normalised(uint ring, uint load, uvec4 vector);
+void fetch_scales(uint ring, uint k, bool wanted);
+void multiply(uint ring, uint stage_start, bool more);
 #include "shaders/product/tile.glsl"
+#include "shaders/product/normalising.glsl"
 
 KERNEL_CONSTANT(12) uint SUBGROUP = 1;
 KERNEL_CONSTANT(13) uint FRAGMENT_ROWS = 16;
@@ -84,11 +100,11 @@ uvec4 load_left(window w, uint k, bool wanted) {
 uvec4 load_right(uint start, uint k, bool wanted) {
     uvec4 value = uvec4(0);
     if (wanted && CHUNK == 8)
-        value = quads_2[start + k / 8];
+        value = quads_2[start + right_depth(k) / 8];
     if (wanted && CHUNK == 4)
-        value.xy = pairs_2[start + k / 4];
+        value.xy = pairs_2[start + right_depth(k) / 4];
     if (wanted && CHUNK == 4 && k + 4 < p.depth)
-        value.zw = pairs_2[start + k / 4 + 1];
+        value.zw = pairs_2[start + right_depth(k) / 4 + 1];
     return value;
 }
 
@@ -99,28 +115,60 @@ uvec4 without_padding(uvec4 vector, uint k, bool left) {
     return vector & mix(low, uvec4(~0u), lessThan(channels + 1, uvec4(p.channels)));
 }
 
+LEFT left_strips[STRIPS];
+
+void load_strips(uint start) {
+    UNROLL(down, STRIPS)
+        coopMatLoad(left_strips[down], vectors, start + (part_row + down * FRAGMENT_ROWS) * PITCH, PITCH,
+                    gl_CooperativeMatrixLayoutRowMajor);
+}
+
+void multiply_strips(RIGHT right, uint across) {
+    UNROLL(down, STRIPS) {
+        uint at = down * STRIP_FRAGMENTS + across;
+        sums[at] = coopMatMulAdd(left_strips[down], right, sums[at]);
+    }
+}
+
+#include "shaders/product/streaming.glsl"
+
+/* A stream's left operand is stashed by the word, and four rows of eight vectors use all the banks. */
+uint loader() {
+    uint thread = gl_LocalInvocationID.x;
+    if (NORMALISES)
+        return gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID;
+    if (!STREAMS || ROW_VECTORS <= 8 || ROWS_PER_LOAD % 4 != 0)
+        return thread;
+    uint in_four = thread % (4 * ROW_VECTORS);
+    return thread - in_four + in_four / 8 % 4 * ROW_VECTORS + in_four / 32 * 8 + in_four % 8;
+}
+
 void stash(uint stage_start, uint row, uint vector, uvec4 value, bool left) {
-    vectors[stage_start + (left ? row : TILE_ROWS + row) * PITCH + vector] = value;
+    if (K_LANES > 1)
+        stash_in_stream_order(stage_start + row * PITCH, vector, value);
+    else
+        vectors[stage_start + (left ? row : TILE_ROWS + row) * PITCH + vector] = value;
 }
 
 void multiply_stage(uint stage_start) {
     UNROLL(i, TILE_DEPTH / FRAGMENT_DEPTH / TEAM) {
         uint start = stage_start + (i * TEAM + turn) * (FRAGMENT_DEPTH / VECTOR_ELEMENTS);
-        LEFT left[STRIPS];
-        UNROLL(down, STRIPS)
-            coopMatLoad(left[down], vectors, start + (part_row + down * FRAGMENT_ROWS) * PITCH,
-                        PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        load_strips(start);
         UNROLL(across, STRIP_FRAGMENTS) {
             uint row = TILE_ROWS + part_column + across * FRAGMENT_COLUMNS;
             RIGHT right;
             coopMatLoad(right, vectors, start + row * PITCH, PITCH,
                         gl_CooperativeMatrixLayoutColumnMajor);
-            UNROLL(down, STRIPS) {
-                uint at = down * STRIP_FRAGMENTS + across;
-                sums[at] = coopMatMulAdd(left[down], right, sums[at]);
-            }
+            multiply_strips(right, across);
         }
     }
+}
+
+void multiply(uint ring, uint stage_start, bool more) {
+    if (STREAMS)
+        multiply_stream(ring, stage_start, more);
+    else
+        multiply_stage(stage_start);
 }
 
 void team_barrier() {
@@ -176,6 +224,10 @@ void share_if_current(uint candidate) {
                      gl_CooperativeMatrixLayoutRowMajor);
 }
 
+void share_later_if_current(uint candidate) {
+    share_if_current(4 + candidate);
+}
+
 vec4 team_sum(uint i, uint pack) {
     if (DIRECT)
         return held_sums[2 * i + pack];
@@ -191,6 +243,8 @@ void send_strip(uint which) {
     if (!FETCH_EARLY && !SPLIT)
         fetch_strip();
     REPEAT(STRIPS, share_if_current)
+    if (STRIPS > 4)
+        REPEAT(STRIPS - 4, share_later_if_current)
     team_barrier();
     UNROLL(i, THREAD_ITEMS) {
         if (!SPLIT) {
@@ -237,9 +291,13 @@ void main() {
     part_column = part % PARTS_ACROSS * PART_COLUMNS;
 
     start_tiles();
+    if (STREAMS)
+        start_stream();
     strip = 0;
     if (FETCH_EARLY)
         fetch_strip();
+    if (NORMALISES)
+        measure_rows();
     UNROLL(i, STRIPS * STRIP_FRAGMENTS)
         sums[i] = SUM(0);
     multiply_tiles();

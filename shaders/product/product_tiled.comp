@@ -33,7 +33,7 @@ uvec4 load_left(window w, uint k, bool wanted) {
 uvec4 load_right(uint start, uint k, bool wanted) {
     uvec4 value = uvec4(0);
     if (wanted)
-        value = TYPE_2 == F16 ? pairs_2[start + k / 4].xyxy : quads_2[start + k / 4];
+        value = TYPE_2 == F16 ? pairs_2[start + right_depth(k) / 4].xyxy : quads_2[start + k / 4];
     return value;
 }
 

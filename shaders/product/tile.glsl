@@ -6,6 +6,7 @@
 #include "shaders/product/product.glsl"
 
 KERNEL_CONSTANT(PRODUCT_SPLIT) bool SPLIT = false;
+KERNEL_CONSTANT(PRODUCT_BLOCKED) bool BLOCKED = false;
 KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_TILE_ROWS) uint TILE_ROWS = 32;
 KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_TILE_COLUMNS) uint TILE_COLUMNS = 32;
 KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_TILE_DEPTH) uint TILE_DEPTH = 8;
@@ -14,10 +15,15 @@ KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_PART_ROWS) uint PART_ROWS = 32;
 KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_PART_COLUMNS) uint PART_COLUMNS = 32;
 KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_PREFETCH) uint PREFETCH = 1;
 
+/* Optional: whether the right operand bypasses all this. */
+#ifndef STREAMS
+#define STREAMS false
+#endif
+
 const uint ROW_VECTORS = TILE_DEPTH / VECTOR_ELEMENTS;
 /* Odd, so that neighbouring rows start in different banks. */
 const uint PITCH = ROW_VECTORS + 1;
-const uint STAGE_VECTORS = (TILE_ROWS + TILE_COLUMNS) * PITCH;
+const uint STAGE_VECTORS = (TILE_ROWS + (STREAMS ? 0 : TILE_COLUMNS)) * PITCH;
 const uint ROWS_PER_LOAD = (THREADS + ROW_VECTORS - 1) / ROW_VECTORS;
 const uint LEFT_LOADS = (TILE_ROWS + ROWS_PER_LOAD - 1) / ROWS_PER_LOAD;
 const uint RIGHT_LOADS = (TILE_COLUMNS + ROWS_PER_LOAD - 1) / ROWS_PER_LOAD;
@@ -32,7 +38,19 @@ void stash(uint stage_start, uint row, uint vector, uvec4 value, bool left);
 void multiply_stage(uint stage_start);
 /* Optional: sees each vector on its way to stash(), and which of the thread's loads it is. */
 #ifndef TAKE_VECTOR
-#define TAKE_VECTOR(load, vector, left) (vector)
+#define TAKE_VECTOR(ring, load, vector, left) (vector)
+#endif
+/* Optional: for a shader that fetches while it multiplies. */
+#ifndef MULTIPLY
+#define MULTIPLY(ring, stage_start, more) multiply_stage(stage_start)
+#endif
+/* Optional: starts further loads along with a tile's. */
+#ifndef FETCH_BESIDE
+#define FETCH_BESIDE(ring, k, wanted)
+#endif
+/* Optional: the thread's number among those that load. */
+#ifndef LOADER
+#define LOADER gl_LocalInvocationID.x
 #endif
 /* Optional: which of the tile's columns goes in a row of the right operand's stage. */
 #ifndef STAGED_COLUMN
@@ -58,7 +76,7 @@ uint right_rows[RIGHT_LOADS];
 uvec4 left_fetched[PREFETCH * LEFT_LOADS], right_fetched[PREFETCH * RIGHT_LOADS];
 
 uint loaded_row(uint load) {
-    uint row = gl_LocalInvocationID.x / ROW_VECTORS;
+    uint row = LOADER / ROW_VECTORS;
     /* Eight threads store at once. With four to a row, rows four apart use all the banks. */
     if (ROW_VECTORS == 4 && ROWS_PER_LOAD % 8 == 0)
         row = row & ~7u | (row & 1) << 2 | row >> 1 & 3;
@@ -72,25 +90,26 @@ bool loads(uint load, uint rows) {
 void fetch_tile(uint ring, uint k, bool inside) {
     UNROLL(i, LEFT_LOADS)
         left_fetched[ring * LEFT_LOADS + i] = load_left(left_rows[i], k, inside && loads(i, TILE_ROWS));
-    UNROLL(i, RIGHT_LOADS)
+    UNROLL(i, STREAMS ? 0 : RIGHT_LOADS)
         right_fetched[ring * RIGHT_LOADS + i] =
             load_right(right_rows[i], k, inside && loads(i, TILE_COLUMNS));
+    FETCH_BESIDE(ring, k, inside);
 }
 
 /* Padding is masked here rather than on loading, which would wait for the load. */
 void stash_tile(uint ring, uint stage_start, uint k) {
-    uint vector = gl_LocalInvocationID.x % ROW_VECTORS;
+    uint vector = LOADER % ROW_VECTORS;
     UNROLL(i, LEFT_LOADS) {
         uvec4 value = left_fetched[ring * LEFT_LOADS + i];
         if (loads(i, TILE_ROWS))
             stash(stage_start, loaded_row(i), vector,
-                  TAKE_VECTOR(i, RAGGED_CHANNELS ? without_padding(value, k, true) : value, true), true);
+                  TAKE_VECTOR(ring, i, RAGGED_CHANNELS ? without_padding(value, k, true) : value, true), true);
     }
-    UNROLL(i, RIGHT_LOADS) {
+    UNROLL(i, STREAMS ? 0 : RIGHT_LOADS) {
         uvec4 value = right_fetched[ring * RIGHT_LOADS + i];
         if (loads(i, TILE_COLUMNS))
             stash(stage_start, loaded_row(i), vector,
-                  TAKE_VECTOR(i, RAGGED_CHANNELS ? without_padding(value, k, false) : value, false), false);
+                  TAKE_VECTOR(ring, i, RAGGED_CHANNELS ? without_padding(value, k, false) : value, false), false);
     }
 }
 
@@ -121,8 +140,19 @@ void take_step(uint ring) {
         uint ahead = more ? depth_at + PREFETCH * TILE_DEPTH : depth_at;
         fetch_tile(ring, ahead, (more || !WINDOWED) && (depth_is_even || ahead < p.depth));
     }
-    multiply_stage(stage_start);
+    MULTIPLY(ring, stage_start, more);
     depth_at += TILE_DEPTH;
+}
+
+uint right_row(uint staged_row) {
+    uint column = min(first_column + STAGED_COLUMN(staged_row), p.columns - 1);
+    uint in_block = BLOCKED ? column % BLOCK_COLUMNS : 0;
+    return batch_start(batch).y + (column - in_block) * p.right_pitch + in_block * (BLOCK_DEPTH / CHUNK);
+}
+
+/* How many elements from its row's start the right operand has k. */
+uint right_depth(uint k) {
+    return BLOCKED ? k / BLOCK_DEPTH * BLOCK_DEPTH * BLOCK_COLUMNS + k % BLOCK_DEPTH : k;
 }
 
 /* Rows and columns past the end repeat the last, and their results are dropped. */
@@ -130,12 +160,12 @@ void start_tiles() {
     uvec2 start = batch_start(batch);
     UNROLL(i, LEFT_LOADS)
         left_rows[i] = window_of(start.x, min(first_row + loaded_row(i), p.rows - 1));
-    UNROLL(i, RIGHT_LOADS)
-        right_rows[i] = start.y + min(first_column + STAGED_COLUMN(loaded_row(i)), p.columns - 1) * p.right_pitch;
+    UNROLL(i, STREAMS ? 0 : RIGHT_LOADS)
+        right_rows[i] = right_row(loaded_row(i));
 
     step_count = p.split_steps;
     depth_is_even = step_count * (SPLIT ? p.splits : 1) * TILE_DEPTH == p.depth;
-    depth_at = split * step_count * TILE_DEPTH + gl_LocalInvocationID.x % ROW_VECTORS * VECTOR_ELEMENTS;
+    depth_at = split * step_count * TILE_DEPTH + LOADER % ROW_VECTORS * VECTOR_ELEMENTS;
     REPEAT(PREFETCH, start_fetch)
 }
 

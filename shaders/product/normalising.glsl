@@ -1,0 +1,96 @@
+/* Normalises the rows of the left operand on their way to shared memory, and applies a scale and a
+ * shift along k. Every workgroup takes the statistics of its rows for itself, from the tiles that are
+ * in flight and a second reading of the others. A row's loaders are neighbours in one subgroup. */
+#include "shaders/normalise/parameters.h"
+
+const bool CENTRES = NORM_KIND == NORMALISE_STANDARD;
+KERNEL_CONSTANT(PRODUCT_NORM_EPSILON) uint EPSILON_BITS = 0;
+KERNEL_CONSTANT(PRODUCT_NORM_OPERANDS) uint NORM_OPERANDS = 0;
+
+const uint STEPS_AT_ONCE = LEFT_LOADS < 4 ? 4 : 2;
+
+/* Sums are of the distances from a row's first element, so that a large mean cancels no digits. */
+float origins[LEFT_LOADS];
+vec2 moments[LEFT_LOADS];
+vec2 row_maps[LEFT_LOADS]; /* the mean, and the reciprocal of the deviation */
+uvec4 scales[PREFETCH][2], shifts[PREFETCH][2];
+
+vec4 widened(uvec2 halves) {
+    return vec4(unpackHalf2x16(halves.x), unpackHalf2x16(halves.y));
+}
+
+/* Past the last k both are zero, and so is the result. */
+void fetch_scales(uint ring, uint k, bool wanted) {
+    if (!NORMALISES)
+        return;
+    UNROLL(pack, 2) {
+        scales[ring][pack] = from_floats(vec4(wanted));
+        shifts[ring][pack] = uvec4(0);
+    }
+    if (NORM_OPERANDS > 0 && wanted)
+        load_run_3(k, 8, scales[ring]);
+    if (NORM_OPERANDS > 1 && wanted)
+        load_run_4(k, 8, shifts[ring]);
+}
+
+uvec4 normalised(uint ring, uint load, uvec4 vector) {
+    vec4 x[2] = vec4[2](widened(vector.xy), widened(vector.zw));
+    UNROLL(pack, 2)
+        x[pack] = fma(fma(x[pack], row_maps[load].yyyy, vec4(-row_maps[load].x * row_maps[load].y)),
+                      as_floats(scales[ring][pack]), as_floats(shifts[ring][pack]));
+    return uvec4(packHalf2x16(x[0].xy), packHalf2x16(x[0].zw), packHalf2x16(x[1].xy), packHalf2x16(x[1].zw));
+}
+
+bool is_within_row(uint step) {
+    return depth_is_even ? step < step_count : depth_at + step * TILE_DEPTH < p.depth;
+}
+
+void add_moments(uint load, uint step, uvec4 vector) {
+    vec4 low = widened(vector.xy) - origins[load], high = widened(vector.zw) - origins[load];
+    vec4 sums = low + high;
+    if (is_within_row(step))
+        moments[load] += vec2(sums.x + sums.y + sums.z + sums.w, dot(low, low) + dot(high, high));
+}
+
+void start_moments(uint load) {
+    float first = unpackHalf2x16(left_fetched[load].x).x;
+    origins[load] = CENTRES ? subgroupShuffle(first, gl_SubgroupInvocationID & ~(ROW_VECTORS - 1)) : 0;
+    moments[load] = vec2(0);
+    UNROLL(ring, PREFETCH)
+        add_moments(load, ring, left_fetched[ring * LEFT_LOADS + load]);
+}
+
+vec2 joined(vec2 sums, uint apart) {
+    return apart < ROW_VECTORS ? sums + subgroupShuffleXor(sums, apart) : sums;
+}
+
+void finish_moments(uint load) {
+    vec2 means = joined(joined(joined(joined(joined(moments[load], 1), 2), 4), 8), 16) / float(p.depth);
+    float offset = CENTRES ? means.x : 0;
+    float variance = means.y - offset * offset;
+    row_maps[load] = vec2(origins[load] + offset,
+                          inversesqrt((variance < 0 ? 0 : variance) + uintBitsToFloat(EPSILON_BITS)));
+}
+
+/* Spelt out for the reason that REPEAT() is: these functions shuffle. */
+#define EACH_LEFT_LOAD(function) \
+    { \
+        REPEAT(LEFT_LOADS, function) \
+        if (LEFT_LOADS > 4) function(4); \
+        if (LEFT_LOADS > 5) function(5); \
+    }
+
+/* After start_tiles(). */
+void measure_rows() {
+    EACH_LEFT_LOAD(start_moments)
+    for (uint first = PREFETCH; first < step_count; first += STEPS_AT_ONCE) {
+        uvec4 later[STEPS_AT_ONCE * LEFT_LOADS];
+        UNROLL(i, STEPS_AT_ONCE * LEFT_LOADS) {
+            uint step = first + i / LEFT_LOADS;
+            later[i] = load_left(left_rows[i % LEFT_LOADS], depth_at + step * TILE_DEPTH, is_within_row(step));
+        }
+        UNROLL(i, STEPS_AT_ONCE * LEFT_LOADS)
+            add_moments(i % LEFT_LOADS, first + i / LEFT_LOADS, later[i]);
+    }
+    EACH_LEFT_LOAD(finish_moments)
+}
