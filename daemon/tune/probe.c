@@ -1,11 +1,22 @@
 #include "tune/probe.h"
 
+#include <math.h>
+
+#include "kernels/convolution.h"
 #include "tune/data.h"
 
 /* Variants add in different orders, and round to their narrowest type at different points. */
 #define TOLERANCE_F16 2e-3
 #define TOLERANCE_F32 2e-5
 #define TOLERANCE_F64 1e-12
+
+/* More than the caches of most GPUs hold. */
+#define ROTATED_BYTES_MAX (64 * MIB)
+/* Of arithmetic at the peak rate, since jobs wait behind a timing. */
+#define ROTATION_SECONDS_MAX 200e-6
+enum {
+    COPIES_MAX = 64
+};
 
 static double tolerance_of(enum dtype dtype) {
     if (dtype == DTYPE_F16)
@@ -54,6 +65,58 @@ static int adopt_all(struct rig *rig, const struct plan *plan, const struct view
     return 0;
 }
 
+static uint64_t weight_bytes(const struct plan *plan, const struct problem *problem) {
+    if (problem->input_count < 2 || problem->inputs[1].storage == NO_STORAGE)
+        return 0;
+    const struct storage *storage = &plan->storages.items[problem->inputs[1].storage];
+    return storage->space == SPACE_WEIGHT ? storage->bytes : 0;
+}
+
+static bool is_matmul(const struct problem *problem) {
+    return problem->kernel == &matmul_kernel || problem->kernel == &normalising_matmul_kernel;
+}
+
+/* A dispatch that runs again and again finds its weights in the cache, and other variants win there
+ * than in its plan. Where weights are most of its traffic, it gets as many as the plan goes
+ * through. */
+static uint32_t count_copies(const struct rig *rig, const struct plan *plan,
+                             const struct problem *problem) {
+    uint64_t own = weight_bytes(plan, problem);
+    uint64_t all = 0;
+
+    if (own <= gpu_buffer_bytes(rig->buffers[0]) || !is_matmul(problem))
+        return 1;
+    ARRAY_FOREACH (dispatch, &plan->dispatches)
+        all += weight_bytes(plan, &dispatch->problem);
+
+    double flops;
+    problem->kernel->describe(problem, &(struct tuning_key){0}, &flops);
+    uint64_t in_time =
+        (uint64_t)fmin(ROTATION_SECONDS_MAX * gpu_caps(rig->gpu)->matrix_flops / flops, COPIES_MAX);
+    return (uint32_t)MAX(MIN(MIN(all, ROTATED_BYTES_MAX) / own, in_time), 1);
+}
+
+static int copy_weights(struct rig *rig, struct error *err) {
+    struct gpu_buffer **single = &rig->buffers[rig->inputs[1].storage];
+    uint64_t bytes = gpu_buffer_bytes(*single);
+    AUTO(gpu_buffer) *copies = NULL;
+    AUTO_FREE void *data = malloc(bytes);
+
+    if (!data)
+        return error_no_memory(err);
+    rig->copy_bytes = round_up(bytes, STORAGE_ALIGNMENT);
+    if (gpu_buffer_read(*single, 0, data, bytes, err) < 0 ||
+        gpu_buffer_new(rig->gpu, GPU_MEMORY_DEVICE, GPU_USE_TUNING, rig->copies * rig->copy_bytes,
+                       &copies, err) < 0)
+        return -1;
+    for (uint32_t i = 0; i < rig->copies; i++)
+        if (gpu_buffer_write(copies, i * rig->copy_bytes, data, bytes, err) < 0)
+            return -1;
+    gpu_buffer_free(*single);
+    *single = TAKE(copies);
+    return 0;
+}
+
 int rig_new(struct gpu *gpu, const struct plan *plan, const struct problem *problem,
             struct rig **ret, struct error *err) {
     const struct program *program = &problem->program;
@@ -73,6 +136,9 @@ int rig_new(struct gpu *gpu, const struct plan *plan, const struct problem *prob
         adopt_all(rig, plan, problem->inputs, problem->input_count, rig->inputs, err) < 0 ||
         adopt_all(rig, plan, program->operands, program->operand_count, rig->operands, err) < 0)
         return -1;
+    rig->copies = count_copies(rig, plan, problem);
+    if (rig->copies > 1 && copy_weights(rig, err) < 0)
+        return -1;
     *ret = TAKE(rig);
     return 0;
 }
@@ -83,6 +149,22 @@ void rig_free(struct rig *rig) {
     for (size_t i = 0; i < rig->buffer_count; i++)
         gpu_buffer_free(rig->buffers[i]);
     free(rig);
+}
+
+static int repeat_on_copies(struct plan *plan, const struct rig *rig, struct error *err) {
+    storage_id first = rig->inputs[1].storage;
+
+    for (uint32_t i = 1; i < rig->copies; i++) {
+        struct dispatch dispatch = plan->dispatches.items[0];
+        storage_id *slot = &dispatch.slots[2];
+        if (plan_add_storage(plan, SPACE_WEIGHT, first, rig->copy_bytes, slot, err) < 0)
+            return -1;
+        plan->storages.items[*slot].offset = i * rig->copy_bytes;
+        dispatch.barrier = true;
+        if (!ARRAY_PUSH(NULL, &plan->dispatches, dispatch))
+            return error_no_memory(err);
+    }
+    return 0;
 }
 
 /* The rig's buffers are bound as weights, so the plan is all body and its job has no tensors. */
@@ -108,7 +190,7 @@ static int fill_plan(struct plan *plan, const struct rig *rig, const struct vari
         storage->offset = plan->arena_bytes;
         plan->arena_bytes += round_up(storage->bytes, STORAGE_ALIGNMENT);
     }
-    return 0;
+    return repeat_on_copies(plan, rig, err);
 }
 
 int probe_compile(struct probe *probe, const struct rig *rig, const struct variant *variant,
@@ -126,13 +208,15 @@ int probe_compile(struct probe *probe, const struct rig *rig, const struct varia
 }
 
 int probe_run(struct probe *probe, uint32_t repeats, double *ret_ns, struct error *err) {
+    uint32_t copies = (uint32_t)probe->plan->dispatches.count;
+    uint32_t runs = (uint32_t)ceil_div(repeats, copies);
     uint64_t total_ns;
 
     if (!probe->instance && gpu_instance_new(probe->executable, &probe->instance, err) < 0)
         return -1;
-    if (gpu_instance_measure(probe->instance, &(struct gpu_job){0}, repeats, &total_ns, err) < 0)
+    if (gpu_instance_measure(probe->instance, &(struct gpu_job){0}, runs, &total_ns, err) < 0)
         return -1;
-    *ret_ns = (double)total_ns / repeats;
+    *ret_ns = (double)total_ns / runs / copies;
     return 0;
 }
 

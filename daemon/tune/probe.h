@@ -14,6 +14,9 @@ struct rig {
     struct view inputs[KERNEL_INPUTS], operands[SLOTS];
     size_t buffer_count;
     struct gpu_buffer *buffers[RIG_TENSORS];
+    /* Input 1's buffer holds this many copies of it, which a probe's dispatches read in turn. */
+    uint32_t copies;
+    uint64_t copy_bytes;
     double tolerance; /* for data_agree() */
 };
 
@@ -33,7 +36,7 @@ struct probe {
 /* Blocks while the pipeline compiles. Threads may compile probes on one rig at once. */
 int probe_compile(struct probe *probe, const struct rig *rig, const struct variant *variant,
                   struct error *err);
-/* The mean GPU time of `repeats` runs, one after the other. */
+/* The mean GPU time of at least `repeats` runs, one after the other. */
 int probe_run(struct probe *probe, uint32_t repeats, double *ret_ns, struct error *err);
 /* Runs it on a poisoned output, and gives the output's storage for the caller to free(). */
 int probe_output(struct probe *probe, const struct rig *rig, void **ret, struct error *err);

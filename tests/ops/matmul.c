@@ -1,10 +1,12 @@
 #include <criterion/criterion.h>
+#include <math.h>
 
 #include "kernels/convolution.h"
 #include "kernels/scalar.h"
 #include "tests/support/device.h"
 #include "tests/support/onnx_builder.h"
 #include "tests/support/run_model.h"
+#include "tune/probe.h"
 
 static void close_gpu(void) {
     cr_expect_eq(test_gpu_close(), 0);
@@ -85,4 +87,73 @@ Test(matmul, integers_are_exact) {
 Test(matmul, doubles) {
     if (caps_have(gpu_caps(test_gpu()), FEATURE_F64))
         check(DTYPE_F64, PRECISION_MODEL, SHAPE(2, 2, 5, 7, 33), true, 1e-15);
+}
+
+enum {
+    SIDE = 64
+};
+
+/* Probes the first of a chain of products with weights of their own, and gives its result. */
+static void *probe_first_of(uint32_t layers) {
+    AUTO_FREE float *numbers = random_floats((size_t)layers * SIDE * SIDE, 1);
+    AUTO(onnx_builder) *b = onnx_builder_new(17);
+    static const char *const names[][3] = {{"u", "x,u", "a"}, {"v", "a,v", "b"}, {"w", "b,w", "c"}};
+
+    onnx_input(b, "x", DTYPE_F32, NULL);
+    for (uint32_t i = 0; i < layers; i++) {
+        onnx_initializer(b, names[i][0], DTYPE_F32, SHAPE(SIDE, SIDE), numbers + i * SIDE * SIDE);
+        onnx_node(b, "MatMul", names[i][1], names[i][2]);
+    }
+    onnx_node(b, "Softmax", names[layers - 1][2], "y");
+    onnx_output(b, "y", DTYPE_F32, NULL);
+
+    AUTO(model) *model = onnx_builder_model(b);
+    AUTO(segment) *segment = NULL;
+    AUTO(rig) *rig = NULL;
+    struct trial trial = {model, {{DTYPE_F32, SHAPE(1, SIDE), numbers}}};
+    struct probe probe = {0};
+    struct error err;
+    void *result = NULL;
+    cr_assert_eq(trial_compile(&trial, gpu_caps(test_gpu()), &segment, &err), 0, "%s", err.text);
+
+    const struct dispatch *first = &segment->plan->dispatches.items[segment->plan->head_count];
+    cr_assert(rig_new(test_gpu(), segment->plan, &first->problem, &rig, &err) == 0 &&
+                  probe_compile(&probe, rig, &first->variant, &err) == 0 &&
+                  probe_output(&probe, rig, &result, &err) == 0,
+              "%s", err.text);
+    cr_expect_eq(probe.plan->dispatches.count, layers);
+    probe_clear(&probe);
+    return result;
+}
+
+Test(matmul, is_timed_on_as_many_weights_as_its_plan_has) {
+    AUTO_FREE float *alone = probe_first_of(1);
+    AUTO_FREE float *in_turn = probe_first_of(3);
+
+    cr_expect(isnormal(alone[0]));
+    cr_expect_arr_eq(in_turn, alone, SIDE * sizeof(float));
+}
+
+Test(matmul, every_variant_on_weights_in_blocks) {
+    enum {
+        ROWS = 21,
+        COLUMNS = 24,
+        DEPTH = 64
+    };
+    AUTO_FREE float *left = random_floats((size_t)ROWS * DEPTH, 1);
+    AUTO_FREE float *weights = random_floats((size_t)DEPTH * COLUMNS, 2);
+    AUTO(onnx_builder) *b = onnx_builder_new(17);
+    double expected[ROWS * COLUMNS] = {0};
+
+    for (int i = 0; i < ROWS * COLUMNS; i++)
+        for (int k = 0; k < DEPTH; k++)
+            expected[i] +=
+                (double)left[i / COLUMNS * DEPTH + k] * weights[k * COLUMNS + i % COLUMNS];
+    onnx_input(b, "x", DTYPE_F32, NULL);
+    onnx_initializer(b, "w", DTYPE_F32, SHAPE(DEPTH, COLUMNS), weights);
+    onnx_node(b, "MatMul", "x,w", "y");
+    onnx_output(b, "y", DTYPE_F32, NULL);
+    AUTO(model) *model = onnx_builder_model(b);
+    struct trial trial = {model, {{DTYPE_F32, SHAPE(3, ROWS / 3, DEPTH), left}}, PRECISION_FP16};
+    expect_every_variant(&trial, &matmul_kernel, expected, COUNT_OF(expected), 5e-4);
 }
