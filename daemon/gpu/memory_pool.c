@@ -205,6 +205,7 @@ static void add_free_span(struct memory_pools *pools, struct span *span) {
 static void remove_free_span(struct memory_pools *pools, struct span *span) {
     struct block *block = span->block;
 
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a head that is not alone has a next */
     DL_DELETE2(block->pool->free_spans, span, prev_free, next_free);
     if (fills_block(span)) {
         DL_DELETE(pools->empty_blocks, block);
