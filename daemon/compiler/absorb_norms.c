@@ -5,13 +5,10 @@
 #include "kernels/convolution.h"
 #include "kernels/normalise.h"
 
-static int64_t row_length(const struct value *value) {
-    return value->shape.rank > 0 ? value->shape.dims[value->shape.rank - 1] : 1;
-}
-
 /* Looks through reshapes that keep the rows. Clears `alone` if anything else reads one. */
 static struct value *source_of_rows(struct value *value, bool *alone) {
-    while (value->kind == VALUE_RESHAPE && row_length(value->inputs[0]) == row_length(value)) {
+    while (value->kind == VALUE_RESHAPE &&
+           value_columns(value->inputs[0]) == value_columns(value)) {
         *alone &= value->use_count == 1;
         value = value->inputs[0];
     }
@@ -21,8 +18,8 @@ static struct value *source_of_rows(struct value *value, bool *alone) {
 static bool is_fixed_row(struct value *value) {
     const struct value *row = value_without_broadcast(value);
 
-    return value_is_fixed(row) && value_count(row) == row_length(value) &&
-           row_length(row) == row_length(value);
+    return value_is_fixed(row) && value_count(row) == value_columns(value) &&
+           value_columns(row) == value_columns(value);
 }
 
 /* Whether the norm's program is a scale and then a shift, or less. */
@@ -66,7 +63,7 @@ static void absorb(struct compilation *c, const struct value *product) {
     if (!group || !group->anchor || !value_is_kernel(group->anchor, &normalise_kernel) ||
         !reads_halves(c, product, 0) || !reads_halves(c, product, 1) ||
         !value_is_fixed(value_without_broadcast(product->inputs[1])) ||
-        !normalising_matmul_pays(c->builder.caps, value_count(product), row_length(left)) ||
+        !normalising_matmul_pays(c->builder.caps, value_count(product), value_columns(left)) ||
         !find_operands(group, &norm) || !find_rows(c, group->anchor, &left->shape, &norm.rows))
         return;
     norm.anchor = group->anchor;

@@ -32,17 +32,13 @@ struct family {
     struct member members[MERGED_MAX];
 };
 
-static int64_t columns_of(const struct value *value) {
-    return value->shape.dims[value->shape.rank - 1];
-}
-
 static bool is_mergeable(const struct value *value) {
     if (!value_is_kernel(value, &matmul_kernel) || value->folded || !dtype_is_float(value->dtype) ||
-        columns_of(value) % COLUMN_MULTIPLE != 0)
+        value_columns(value) % COLUMN_MULTIPLE != 0)
         return false;
     const struct value *weights = value_without_broadcast(value->inputs[1]);
     return value_is_fixed(weights) &&
-           value_count(weights) == columns_of(value) * columns_of(value->inputs[0]) &&
+           value_count(weights) == value_columns(value) * value_columns(value->inputs[0]) &&
            shape_span(&weights->shape, 0, weights->shape.rank - 2) == 1;
 }
 
@@ -54,8 +50,8 @@ static struct value *column_constant(const struct value *step, const struct valu
     union scalar number;
     if (is_uniform(constant, &number) && !(fabs(number.f) <= LARGE_NUMBER))
         return NULL;
-    return value_is_fixed(constant) && value_count(constant) == columns_of(constant) ? constant
-                                                                                     : NULL;
+    return value_is_fixed(constant) && value_count(constant) == value_columns(constant) ? constant
+                                                                                        : NULL;
 }
 
 static struct value *end_of_tail(const struct readers *readers, struct value *x) {
@@ -72,10 +68,10 @@ static struct value *end_of_tail(const struct readers *readers, struct value *x)
 static void flatten(struct builder *b, const struct readers *readers, const struct member *member,
                     struct value **weights, struct value **bias) {
     struct value *x = member->product;
-    int64_t columns = columns_of(x);
+    int64_t columns = value_columns(x);
 
-    *weights =
-        reshape(b, value_without_broadcast(x->inputs[1]), SHAPE(columns, columns_of(x->inputs[0])));
+    *weights = reshape(b, value_without_broadcast(x->inputs[1]),
+                       SHAPE(columns, value_columns(x->inputs[0])));
     *bias = filled(b, x->dtype, SHAPE(columns), 0);
     for (; x != member->result; x = readers[x->index].last) {
         const struct value *step = readers[x->index].last;
@@ -110,17 +106,18 @@ static bool merge(struct builder *b, const struct readers *readers, const struct
     int64_t start = 0;
     for (size_t i = 0; i < family->count; i++) {
         struct value *result = family->members[i].result;
-        result->replacement = slice(b, merged, merged->shape.rank - 1, start, columns_of(result));
-        start += columns_of(result);
+        result->replacement =
+            slice(b, merged, merged->shape.rank - 1, start, value_columns(result));
+        start += value_columns(result);
     }
     return true;
 }
 
 static bool has_room(const struct builder *b, const struct family *family,
                      const struct value *product) {
-    int64_t rows = value_count(product) / columns_of(product);
+    int64_t rows = value_count(product) / value_columns(product);
     uint64_t elements =
-        (family->columns + columns_of(product)) * MAX(rows, columns_of(product->inputs[0]));
+        (family->columns + value_columns(product)) * MAX(rows, value_columns(product->inputs[0]));
 
     return family->count < MERGED_MAX && elements <= LIMIT_TENSOR_ELEMENTS &&
            elements * MAX(dtype_size(product->dtype), sizeof(float)) <= b->caps->max_buffer_range;
@@ -158,7 +155,7 @@ bool merge_products(struct builder *b, const struct value_graph *graph) {
             **family = (struct family){0};
         }
         (*family)->members[(*family)->count++] = member;
-        (*family)->columns += columns_of(*item);
+        (*family)->columns += value_columns(*item);
     }
     for (size_t i = 0; i < graph->values.count; i++)
         changed |= families[i] && merge(b, readers, families[i]);

@@ -71,6 +71,10 @@ static inline int64_t value_count(const struct value *value) {
     return shape_count(&value->shape);
 }
 
+static inline int64_t value_columns(const struct value *value) {
+    return value->shape.rank > 0 ? value->shape.dims[value->shape.rank - 1] : 1;
+}
+
 static inline bool value_is_view(const struct value *value) {
     return value->kind >= VALUE_RESHAPE && value->kind <= VALUE_BROADCAST;
 }

@@ -15,10 +15,6 @@ vec2 moments[LEFT_LOADS];
 vec2 row_maps[LEFT_LOADS]; /* the mean, and the reciprocal of the deviation */
 uvec4 scales[PREFETCH][2], shifts[PREFETCH][2];
 
-vec4 widened(uvec2 halves) {
-    return vec4(unpackHalf2x16(halves.x), unpackHalf2x16(halves.y));
-}
-
 /* Past the last k both are zero, and so is the result. */
 void fetch_scales(uint ring, uint k, bool wanted) {
     if (!NORMALISES)
@@ -34,11 +30,11 @@ void fetch_scales(uint ring, uint k, bool wanted) {
 }
 
 uvec4 normalised(uint ring, uint load, uvec4 vector) {
-    vec4 x[2] = vec4[2](widened(vector.xy), widened(vector.zw));
+    vec4 x[2] = vec4[2](unpack_halves(vector.xy), unpack_halves(vector.zw));
     UNROLL(pack, 2)
         x[pack] = fma(fma(x[pack], row_maps[load].yyyy, vec4(-row_maps[load].x * row_maps[load].y)),
                       as_floats(scales[ring][pack]), as_floats(shifts[ring][pack]));
-    return uvec4(packHalf2x16(x[0].xy), packHalf2x16(x[0].zw), packHalf2x16(x[1].xy), packHalf2x16(x[1].zw));
+    return uvec4(pack_halves(x[0]), pack_halves(x[1]));
 }
 
 bool is_within_row(uint step) {
@@ -46,7 +42,7 @@ bool is_within_row(uint step) {
 }
 
 void add_moments(uint load, uint step, uvec4 vector) {
-    vec4 low = widened(vector.xy) - origins[load], high = widened(vector.zw) - origins[load];
+    vec4 low = unpack_halves(vector.xy) - origins[load], high = unpack_halves(vector.zw) - origins[load];
     vec4 sums = low + high;
     if (is_within_row(step))
         moments[load] += vec2(sums.x + sums.y + sums.z + sums.w, dot(low, low) + dot(high, high));

@@ -40,10 +40,9 @@ struct product_parameters {
 #define NORM_ROW_VECTORS_MAX 32
 #define NORM_LOADS_MAX 6
 
-/* Those of streaming.glsl, from the layout of the right operand's fragments. */
-#define PRODUCT_RIGHT_GRID                                                \
-    20 /* a byte each: column_lanes, column_run, row_run; 0 not to stream \
-        */
+/* Those of streaming.glsl, from the layout of the right operand's fragments. The grid has a byte
+ * each for column_lanes, column_run and row_run, and is 0 not to stream. */
+#define PRODUCT_RIGHT_GRID 20
 #define PRODUCT_RIGHT_ORDER 21
 
 /* Knobs. */
