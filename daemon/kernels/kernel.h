@@ -54,6 +54,8 @@ struct kernel {
     bool updates_input;
     /* Neighbouring threads write neighbouring elements, so it crosses the bus as fast as a copy. */
     bool writes_in_order;
+    /* Other variants win when input 1 is a weight that is not in the cache. */
+    bool waits_for_weights;
     /* A bit for each algorithm that samples input 1 as an image. Where that input is no weight, the
      * default runs instead. */
     uint32_t sampling_algorithms;

@@ -268,6 +268,7 @@ static bool accepts(const struct problem *problem, const struct caps *caps,
         .shaders = {&product_tiled_shader, &product_matrix_shader, &product_direct_shader,    \
                     &product_textured_shader, &product_matrix_shader},                        \
         .sampling_algorithms = 1 << PRODUCT_TEXTURED,                                         \
+        .waits_for_weights = (layout) == LAYOUT_ROWS,                                         \
         .program_operands = SLOTS - 1 - PRODUCT_COUNTERS_SLOT,                                \
         .input_layouts = {layout, LAYOUT_ROWS}, .output_layout = (layout),                    \
         .input_narrowing = {NARROW_ALWAYS, NARROW_ALWAYS}, .output_narrowing = NARROW_ALWAYS, \

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "kernels/convolution.h"
 #include "tune/data.h"
 
 /* Variants add in different orders, and round to their narrowest type at different points. */
@@ -72,10 +71,6 @@ static uint64_t weight_bytes(const struct plan *plan, const struct problem *prob
     return storage->space == SPACE_WEIGHT ? storage->bytes : 0;
 }
 
-static bool is_matmul(const struct problem *problem) {
-    return problem->kernel == &matmul_kernel || problem->kernel == &normalising_matmul_kernel;
-}
-
 /* A dispatch that runs again and again finds its weights in the cache, and other variants win there
  * than in its plan. Where weights are most of its traffic, it gets as many as the plan goes
  * through. */
@@ -84,7 +79,7 @@ static uint32_t count_copies(const struct rig *rig, const struct plan *plan,
     uint64_t own = weight_bytes(plan, problem);
     uint64_t all = 0;
 
-    if (own <= gpu_buffer_bytes(rig->buffers[0]) || !is_matmul(problem))
+    if (own <= gpu_buffer_bytes(rig->buffers[0]) || !problem->kernel->waits_for_weights)
         return 1;
     ARRAY_FOREACH (dispatch, &plan->dispatches)
         all += weight_bytes(plan, &dispatch->problem);
