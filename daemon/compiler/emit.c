@@ -7,6 +7,8 @@
 enum {
     LABEL_NAME_MAX = 200,
     LABEL_TYPE_MAX = 32,
+    /* For more results, their threads' reads across the bus take longer than a copy's barrier. */
+    INDEXED_IN_PLACE_MAX = 1 << 16,
 };
 
 /* What a reader needs of a tensor. */
@@ -217,6 +219,24 @@ static bool reads_inputs_alone(const struct compilation *c, const struct group_s
     return true;
 }
 
+/* A small lookup in constants waits for nothing else, so it can be in the head too. */
+static bool reads_indices_in_place(const struct group *group, uint32_t input) {
+    const struct value *anchor = group->anchor;
+    struct group_sources sources;
+
+    if (!(anchor->kernel.family->index_inputs >> input & 1) ||
+        value_count(anchor) > INDEXED_IN_PLACE_MAX)
+        return false;
+    for (uint32_t i = 0; i < anchor->input_count; i++)
+        if (i != input && !anchor->inputs[i]->folded)
+            return false;
+    find_sources(group, &sources);
+    for (uint32_t i = 0; i < sources.operand_count; i++)
+        if (!sources.operands[i]->folded)
+            return false;
+    return true;
+}
+
 /* Gives the problem the norm's input and operands, and its attributes. */
 static const struct value *take_in_norm(struct compilation *c, const struct absorbed_norm *norm,
                                         struct problem *problem, struct view *inputs) {
@@ -238,7 +258,8 @@ static void add_kernel(struct compilation *c, const struct group *group, const s
                               .program = *program};
 
     for (uint32_t i = group->norm ? 1 : 0; i < anchor->input_count; i++) {
-        struct need need = {family->input_layouts[i], required_type(c, anchor, i)};
+        struct need need = {family->input_layouts[i], required_type(c, anchor, i),
+                            reads_indices_in_place(group, i)};
         if (i == 0 && family->updates_input) {
             copy_value(c, *output, anchor->inputs[0]);
             inputs[0] = *output;

@@ -121,6 +121,7 @@ const struct kernel gather_kernel = {
     .program_operands = SLOTS - 1 - GATHER_STATUS_SLOT,
     .input_narrowing = {NARROW_LIKE_INPUT},
     .output_narrowing = NARROW_LIKE_INPUT,
+    .index_inputs = 1 << 1,
     .fault = "an index is out of range",
     .describe = describe,
     .offer = offer,

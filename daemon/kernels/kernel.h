@@ -56,6 +56,8 @@ struct kernel {
     bool writes_in_order;
     /* Other variants win when input 1 is a weight that is not in the cache. */
     bool waits_for_weights;
+    /* A bit for each input of which a thread reads one element, shared with its neighbours. */
+    uint32_t index_inputs;
     /* A bit for each algorithm that samples input 1 as an image. Where that input is no weight, the
      * default runs instead. */
     uint32_t sampling_algorithms;

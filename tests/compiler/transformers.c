@@ -255,3 +255,25 @@ Test(transformers, patches_are_written_beside_the_class_token_with_their_positio
     /* The input, the class token, the patches and the norm. */
     cr_expect_eq(plan->dispatches.count, 4);
 }
+
+static size_t barriers_of_lookup(int64_t tokens) {
+    AUTO(onnx_builder) *b = onnx_builder_new(17);
+    onnx_input(b, "ids", DTYPE_I64, NULL);
+    onnx_output(b, "y", DTYPE_F32, NULL);
+    add_weights(b, "table", SHAPE(50, WIDTH));
+    onnx_node(b, "Gather", "table,ids", "rows");
+    onnx_node(b, "ReduceMax", "rows", "y");
+    ONNX_INTS(b, "axes", 1);
+    AUTO(model) *model = onnx_builder_model(b);
+    struct trial trial = {model, {{DTYPE_I64, SHAPE(tokens)}}, PRECISION_FP16};
+    AUTO(segment) *segment = NULL;
+    struct error err;
+
+    cr_assert_eq(trial_compile(&trial, &large_nvidia_caps, &segment, &err), 0, "%s", err.text);
+    return plan_barrier_count(segment->plan);
+}
+
+Test(transformers, only_many_tokens_are_copied_before_their_lookup) {
+    cr_expect_eq(barriers_of_lookup(128), 1);
+    cr_expect_eq(barriers_of_lookup(4096), 2);
+}
