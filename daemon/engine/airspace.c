@@ -1,5 +1,6 @@
 #include "engine/airspace.h"
 
+#include <sched.h>
 #include <utlist.h>
 
 #include "base/clock.h"
@@ -193,5 +194,9 @@ bool airspace_poll(struct airspace *airspace) {
             offload(airspace, flight, (struct task){watch_on_thread, back_from_watching});
         }
     }
-    return polls || now_ns < airspace->awake_until_ns;
+    if (polls || now_ns >= airspace->awake_until_ns)
+        return polls;
+    /* Whoever is awaited may have been woken on this very processor. */
+    sched_yield();
+    return true;
 }
