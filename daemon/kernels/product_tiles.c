@@ -1,158 +1,11 @@
-/* The product's tiles, and a rough model of their cost that picks the default and decides which are
- * worth measuring. */
+/* Which tiles suit a product, and a rough model of their cost that picks the default and decides
+ * which are worth measuring. */
 #include <math.h>
 
 #include "kernels/launch.h"
 #include "kernels/product.h"
 #include "kernels/shortlist.h"
-
-enum tile_use {
-    TUNED,
-    NORMALISING, /* also a default of products that normalise */
-    /* Also a default. These are few, so that new shapes find their pipelines compiled. */
-    DEFAULT,
-    /* Also small enough for a software driver to compile quickly, and for the least device. */
-    ANYWHERE,
-};
-
-struct tile {
-    uint16_t rows, columns, depth, stages, part_rows, part_columns, prefetch;
-    uint16_t team; /* subgroups that share a part */
-    enum tile_use use;
-};
-
-/* clang-format off */
-static const struct tile matrix_tiles[] = {
-    /* rows, columns, depth, stages, part, prefetch, team */
-    {256,  64,  32, 1, 64, 64, 1, 1},
-    {256,  32,  32, 2, 64, 32, 1, 1},
-    {192, 128,  64, 1, 48, 64, 1, 1},
-    {192,  96,  32, 2, 48, 96, 1, 1},
-    {128, 128,  32, 2, 64, 64, 1, 1},
-    {128, 128,  64, 1, 64, 64, 1, 1, DEFAULT},
-    {128, 128,  64, 1, 32, 64, 1, 1},
-    {128,  96,  64, 1, 64, 48, 1, 1},
-    {128,  64,  32, 2, 64, 32, 1, 1},
-    {128,  64,  64, 1, 64, 32, 1, 1},
-    {128,  64,  64, 1, 32, 32, 1, 1, DEFAULT},
-    {128,  32,  32, 1, 32, 32, 1, 1, DEFAULT},
-    {128,  32,  64, 1, 32, 32, 1, 1},
-    {128,  32,  16, 1, 32, 32, 1, 1},
-    {128,  16,  32, 1, 32, 16, 1, 1},
-    { 96, 192,  32, 2, 48, 96, 1, 1},
-    { 96, 128,  64, 1, 48, 64, 1, 1},
-    { 96,  96,  64, 1, 48, 48, 1, 1},
-    { 96,  64, 128, 1, 48, 32, 2, 2},
-    { 64, 128,  64, 1, 32, 64, 1, 1},
-    { 64,  96, 128, 1, 32, 48, 2, 2},
-    { 64,  64,  32, 1, 16, 64, 1, 1},
-    { 64,  64,  64, 1, 32, 32, 1, 1, DEFAULT},
-    { 64,  64,  64, 2, 32, 32, 2, 1},
-    { 64,  64,  64, 2, 16, 32, 2, 1},
-    { 64,  64, 128, 1, 32, 32, 2, 2},
-    { 64,  32,  32, 1, 16, 32, 1, 1, DEFAULT},
-    { 64,  32,  64, 2, 16, 32, 2, 1},
-    { 64,  32,  64, 2, 16, 16, 4, 1},
-    { 64,  32, 128, 1, 32, 32, 2, 4},
-    { 64,  32, 128, 1, 16, 32, 3, 2},
-    { 48, 128, 128, 1, 48, 32, 2, 2},
-    { 48,  48, 128, 1, 16, 48, 3, 2},
-    { 48,  32, 256, 1, 48, 32, 2, 8},
-    { 32,  64,  64, 2, 16, 32, 2, 1},
-    { 32,  64, 128, 1, 32, 32, 2, 4},
-    { 32,  64, 128, 1, 16, 32, 3, 2},
-    { 32,  48, 128, 2, 16, 48, 3, 4, NORMALISING},
-    { 32,  32,  32, 1, 16, 16, 1, 1, ANYWHERE},
-    { 32,  32,  64, 2, 16, 16, 3, 1},
-    { 32,  32, 128, 2, 16, 16, 2, 2, DEFAULT},
-    { 32,  32, 128, 2, 16, 32, 4, 4},
-    { 32,  32, 256, 1, 16, 32, 2, 4},
-    { 32,  16, 256, 1, 16, 16, 3, 4, DEFAULT},
-    { 16,  64,   8, 1,  8, 64, 1, 1, ANYWHERE}, /* whole items from fragments of 8 by 8 */
-    { 16,  32, 128, 2, 16, 16, 4, 4},
-    { 16,  32, 256, 1, 16, 16, 3, 4},
-    { 16,  16,  32, 2, 16, 16, 2, 2, ANYWHERE},
-    { 16,  16, 128, 2, 16, 16, 4, 4},
-    { 16,  16, 256, 2, 16, 16, 2, 8, DEFAULT},
-    { 16,  16, 512, 1, 16, 16, 2, 8},
-};
-
-static const struct tile streamed_tiles[] = {
-    {128, 256,  64, 2, 128, 32, 1, 1},
-    {128, 192,  64, 2, 128, 32, 1, 1},
-    {128, 128,  64, 2, 128, 32, 1, 1},
-    { 96, 256,  64, 2, 96, 32, 1, 1},
-    { 96, 192,  64, 2, 96, 32, 1, 1},
-    { 96, 192,  64, 2, 96, 48, 1, 1},
-    { 96, 128,  64, 2, 96, 32, 1, 1},
-    { 96, 128,  64, 2, 96, 32, 2, 1},
-    { 96, 128, 128, 1, 96, 32, 1, 2},
-    { 96,  96, 128, 1, 96, 32, 2, 2},
-    { 96,  96, 128, 1, 48, 48, 2, 2},
-    { 96,  64, 128, 1, 96, 32, 2, 4},
-    { 64, 256, 128, 1, 64, 32, 1, 1},
-    { 64, 192,  64, 2, 64, 48, 2, 1},
-    { 64, 128,  64, 2, 64, 32, 2, 1},
-    { 64, 128, 128, 2, 64, 32, 2, 2},
-    { 64,  96, 128, 2, 64, 48, 2, 4},
-    { 64,  64, 128, 2, 64, 32, 3, 4},
-    { 48, 192, 128, 2, 48, 48, 2, 2},
-    { 48, 144, 128, 2, 48, 48, 2, 2},
-    { 48, 128, 128, 2, 48, 32, 2, 2},
-    { 48,  96, 256, 1, 48, 48, 2, 4},
-    { 48,  64, 256, 1, 48, 32, 2, 4},
-    { 48,  48, 256, 1, 48, 48, 3, 8},
-    { 48,  48, 128, 2, 48, 48, 3, 4},
-    { 48,  32, 256, 1, 48, 32, 3, 8},
-    { 40, 160,  64, 1, 40,  8, 1, 1, ANYWHERE},
-    { 32,  64, 128, 2, 32, 32, 3, 4},
-    { 32,  64, 128, 2, 32, 16, 3, 2},
-    { 32,  48, 128, 2, 32, 48, 3, 4},
-    { 32,  48, 128, 2, 32, 16, 3, 2},
-    { 32,  16, 512, 1, 32, 16, 3, 8},
-    { 16, 128, 128, 2, 16, 32, 3, 2},
-    { 16,  96, 128, 2, 16, 48, 3, 4},
-    { 16,  32, 512, 1, 16, 32, 3, 8},
-    { 16,  32, 128, 2, 16, 32, 3, 4},
-    { 16,  32, 128, 2, 16, 16, 3, 4},
-    {  8,  64, 128, 2,  8,  8, 2, 2, ANYWHERE},
-};
-
-static const struct tile plain_tiles[] = {
-    {256, 128,  8, 2, 16, 8, 1, 1},
-    {192, 128, 16, 1, 12, 8, 1, 1},
-    {192,  96, 16, 2, 6, 12, 1, 1},
-    {128, 128,  8, 2, 8, 8, 1, 1},
-    {128, 128, 16, 2, 8, 8, 1, 1},
-    {128, 128, 16, 2, 16, 8, 1, 1},
-    {128, 128, 32, 1, 8, 8, 1, 1, DEFAULT},
-    {256,  64, 16, 1, 8, 8, 1, 1},
-    {128,  64, 16, 2, 8, 8, 1, 1},
-    {128,  64, 16, 2, 8, 4, 1, 1, DEFAULT},
-    {128,  64, 32, 1, 8, 4, 1, 1},
-    {128,  32, 16, 1, 8, 4, 1, 1},
-    {128,  16, 16, 1, 4, 4, 1, 1},
-    { 96, 128, 16, 2, 12, 8, 1, 1},
-    { 96,  64, 32, 2, 6, 4, 1, 1},
-    { 96,  64, 16, 2, 6, 8, 1, 1},
-    { 64, 128, 16, 2, 8, 8, 1, 1},
-    { 64, 128, 32, 1, 4, 8, 1, 1},
-    { 64,  64, 16, 2, 8, 8, 1, 1},
-    { 64,  64, 16, 1, 8, 4, 1, 1, DEFAULT},
-    { 64,  64, 32, 2, 8, 4, 1, 1},
-    { 64,  64, 32, 2, 4, 4, 2, 1},
-    { 64,  32, 16, 1, 4, 4, 1, 1},
-    { 64,  32, 32, 2, 4, 4, 2, 1},
-    { 32,  64, 32, 2, 4, 4, 2, 1},
-    { 32,  32,  8, 1, 4, 4, 1, 1, ANYWHERE},
-    { 32,  32, 32, 2, 4, 4, 2, 1},
-    { 32,  32, 32, 1, 2, 4, 2, 1, DEFAULT},
-    { 32,  32, 64, 2, 1, 4, 2, 1},
-    { 16,  32, 64, 1, 1, 4, 2, 1},
-    {  8,  32, 16, 2, 1, 4, 2, 1, ANYWHERE},
-    {  4,  64, 32, 1, 1, 4, 2, 1},
-};
-/* clang-format on */
+#include "kernels/tile_tables.h"
 
 static const uint32_t split_counts[] = {1, 2, 3, 4, 6, 8, 12, 16, 32, 64};
 
@@ -317,15 +170,6 @@ static double estimate(const struct product_extent *extent, const struct variant
     return product_loop_turns(extent, variant) > caps->max_loop_turns ? 1e6 / splits : seconds;
 }
 
-static const struct tile *tiles_of(uint32_t algorithm, size_t *count) {
-    if (algorithm == PRODUCT_STREAMED) {
-        *count = COUNT_OF(streamed_tiles);
-        return streamed_tiles;
-    }
-    *count = algorithm == PRODUCT_MATRIX ? COUNT_OF(matrix_tiles) : COUNT_OF(plain_tiles);
-    return algorithm == PRODUCT_MATRIX ? matrix_tiles : plain_tiles;
-}
-
 void product_offer_tiles(const struct product_extent *extent, const struct caps *caps,
                          uint32_t algorithm, size_t limit, bool baked, struct variants *variants) {
     enum {
@@ -386,8 +230,10 @@ bool normalising_matmul_pays(const struct caps *caps, uint64_t results, uint64_t
     if (!has_matrix_shader(caps) || depth % 8 != 0 ||
         2.0 * (double)results * (double)depth > seconds_max * caps->matrix_flops)
         return false;
-    for (const struct tile *tile = matrix_tiles; tile < matrix_tiles + COUNT_OF(matrix_tiles);
-         tile++) {
+
+    size_t tile_count;
+    const struct tile *tiles = tiles_of(PRODUCT_MATRIX, &tile_count);
+    for (const struct tile *tile = tiles; tile < tiles + tile_count; tile++) {
         struct variant variant = variant_of(tile, PRODUCT_MATRIX, caps, 1);
         if (tile->use != TUNED && tile_fits(tile, &variant, caps) && can_normalise(&variant, caps))
             return true;
