@@ -1,14 +1,14 @@
-/* The kernel here is a copy whose variants differ a hundredfold in their work, so that the outcome
- * does not hang on the machine's noise. */
+/* The kernel here is a copy with variants of several habits. They run on the device, but a search
+ * is told made-up times, so that its outcome does not hang on the machine's noise. */
 #include "tune/tuner.h"
 #include "kernels/elementwise.h"
 #include "kernels/launch.h"
 #include "tests/gpu/fixture.h"
+#include "tune/probe.h"
 
 enum {
     ELEMENTS = 1024,
-    WASTED_NS = 50 * 1000 * 1000,
-    WASTED_GROUPS_MAX = 200000,
+    WASTED_GROUPS = 20000,
     KNOB_HABIT = 1
 };
 
@@ -22,7 +22,6 @@ enum habit {
 static struct kernel copy_kernel;
 static const enum habit *habits;
 static size_t habit_count;
-static uint32_t wasted_groups = 20000;
 
 static struct tuning_store *store;
 static struct tuner *tuner;
@@ -44,7 +43,19 @@ static int prepare(struct launch *launch, struct error *err) {
     if (elementwise_kernel.prepare(launch, err) < 0)
         return -1;
     if (habit != HABIT_SOUND)
-        launch->group_count = habit == HABIT_LAZY ? 1 : wasted_groups;
+        launch->group_count = habit == HABIT_LAZY ? 1 : WASTED_GROUPS;
+    return 0;
+}
+
+__typeof__(probe_run) __real_probe_run, __wrap_probe_run;
+
+int __wrap_probe_run(struct probe *probe, uint32_t repeats, double *ret_ns, struct error *err) {
+    static const double times_ns[] = {
+        [HABIT_WASTEFUL] = 900e3, [HABIT_SOUND] = 200e3, [HABIT_LAZY] = 100e3};
+
+    if (__real_probe_run(probe, repeats, ret_ns, err) < 0)
+        return -1;
+    *ret_ns = times_ns[probe->plan->dispatches.items[0].variant.knobs[KNOB_HABIT]];
     return 0;
 }
 
@@ -113,26 +124,7 @@ static uint64_t searches(void) {
     return stats.searches;
 }
 
-/* The waste must stand out from a busy machine's noise, but the tuner leaves very slow dispatches
- * alone, and drivers differ twentyfold in what an idle workgroup costs. */
-static void measure_out_the_waste(void) {
-    struct gpu_executable *executable;
-    uint64_t ns;
-
-    OFFER(HABIT_WASTEFUL);
-    AUTO(plan) *plan = copy_plan(ELEMENTS);
-    MUST(gpu_executable_new, test_gpu(), plan, NULL, GPU_COMPILE_MISSING, &executable);
-    MUST(tuner_time_plans, tuner, &executable, 1, &(struct tune_options){0}, &ns);
-    gpu_executable_free(executable);
-    ns /= plan->dispatches.count;
-    uint64_t groups = (uint64_t)wasted_groups * WASTED_NS / MAX(ns, 1);
-    wasted_groups = MIN(MAX(groups, ELEMENTS), WASTED_GROUPS_MAX);
-    tear_down();
-    set_up();
-}
-
 Test(tuner, picks_the_fastest_variant_that_is_right_and_keeps_nothing_else) {
-    measure_out_the_waste();
     OFFER(HABIT_WASTEFUL, HABIT_BROKEN, HABIT_LAZY, HABIT_SOUND);
     /* A lesser effort may run out of time before the last variant, on a busy machine. */
     struct tune_progress outcome = search(EFFORT_HEAVY);
@@ -218,7 +210,7 @@ Test(tuner, can_be_cancelled_at_any_turn_and_stores_nothing) {
     struct error err;
     int turns = 0;
 
-    /* How many turns a search takes depends on its timings. */
+    /* How many turns a search takes depends on how long its rivals compile. */
     for (; turns < 8; turns++) {
         struct tune_options options = {EFFORT_WIDE, .context = &(struct hooks){turns},
                                        .proceed = proceed};
