@@ -24,6 +24,13 @@ double double_with_sign_of(double magnitude, double x) {
     return packDouble2x32(unpackDouble2x32(magnitude) ^ sign);
 }
 
+/* Halves go to the even neighbour. Without AVX-512, lavapipe's roundEven() takes 1.5 to 1. */
+double double_round(double x) {
+    const double ALL_WHOLE = 4503599627370496.0LF;
+    precise double shifted = abs(x) + ALL_WHOLE, whole = shifted - ALL_WHOLE;
+    return abs(x) < ALL_WHOLE ? double_with_sign_of(whole, x) : x;
+}
+
 /* |x| is this integer times 2^(max(biased exponent, 1) - 1075). */
 uvec2 double_significand(double x) {
     uvec2 bits = unpackDouble2x32(x);

@@ -61,7 +61,7 @@ double double_step(uint opcode, double x, double y) {
     case OP_ABS: return abs(x);
     case OP_FLOOR: return floor(x);
     case OP_CEIL: return ceil(x);
-    case OP_ROUND: return roundEven(x);
+    case OP_ROUND: return double_round(x);
     case OP_SQRT: return x < 0 ? DOUBLE_NAN : sqrt(x);
     case OP_EXP: return double_exp(x);
     case OP_EXPM1: return double_expm1(x);

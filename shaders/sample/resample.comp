@@ -43,9 +43,9 @@ real source_position(item it, uint axis) {
 }
 
 int nearest(real position, uint rounding) {
-    if (rounding == NEAREST_HALF_EVEN)
-        return int(roundEven(position));
     real below = floor(position), fraction = position - below;
+    if (rounding == NEAREST_HALF_EVEN)
+        return int(below) + (fraction == 0.5 ? int(below) & 1 : int(fraction > 0.5));
     if (rounding == NEAREST_HALF_DOWN)
         return int(below) + int(fraction > 0.5 + TIE_WIDTH);
     if (rounding == NEAREST_HALF_UP)

@@ -96,6 +96,16 @@ def test_grid_sample(runner, mode, padding, corners):
     check_node(runner, "GridSample", floats(2, 5, 6, 7), floats(2, 4, 9, 2), fed=2, **options)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_grid_between_pixels_takes_the_even_one(runner, dtype):
+    x = np.arange(1, 10, dtype=dtype).reshape(1, 1, 1, 9)
+    across = np.arange(-1.5, 10)
+    grid = np.stack([across / 4 - 1, 0 * across], -1).astype(dtype).reshape(1, 1, -1, 2)
+    (found,) = run_node(runner, "GridSample", x, grid, fed=2, mode="nearest", align_corners=1)
+    nearest = np.rint(across)
+    np.testing.assert_array_equal(found.ravel(), (nearest + 1) * (abs(nearest - 4) <= 4))
+
+
 def test_a_grid_far_outside_reads_zeros(runner):
     grid = np.float32([[[[np.inf, 0], [0, -3e38], [np.nan, 0]]]])
     assert not run_node(runner, "GridSample", floats(1, 3, 4, 4), grid, fed=2)[0].any()
