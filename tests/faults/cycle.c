@@ -67,7 +67,13 @@ static bool use_parts(struct visit *visit, unsigned parts) {
     for (size_t i = 0; i < COUNT_OF(table); i++)
         if ((parts & table[i].part) && !table[i].use(visit))
             return false;
-    TRY(visit, vki_client_gc, visit->client, GC_EVERYTHING, &report);
+    /* Unloading keeps the pipelines, whose compilation is slow and makes no call of SQLite's. */
+    if (visit->fault == FAULT_SQLITE && parts == CYCLE_STORE) {
+        vki_unload_options file = {.size = sizeof file, .path = temporary("plain.onnx")};
+        TRY(visit, vki_client_unload, visit->client, &file, &report);
+    } else {
+        TRY(visit, vki_client_gc, visit->client, GC_EVERYTHING, &report);
+    }
     return true;
 }
 

@@ -13,8 +13,10 @@ static void expect_nothing_held(void) {
     AUTO(peer) *peer = peer_connect();
 
     peer_await_counter(peer, "clients", "connected", 1);
-    for (peer_collect(peer); peer_counter(peer, "models", "loaded") > 0; peer_collect(peer))
+    while (peer_counter(peer, "models", "loaded") > 0) {
+        peer_collect(peer);
         wait_a_little("the models to go");
+    }
     peer_await_counter(peer, "jobs", "active", 0);
     peer_await_counter(peer, "plans", "cached", 0);
     peer_await_counter(peer, "memory", "weights_bytes", 0);
