@@ -43,7 +43,9 @@ def daemon(daemon_config: str) -> Iterator[Daemon]:
 @pytest.fixture(scope="session")
 def runner(daemon_config: str) -> Iterator[Runner]:
     """Modules share its daemon, and so its pipelines, which are slow to compile in software."""
-    with watched_daemon(daemon_config + "poison = yes\n") as running:
+    # Each takes about 5 MB under the sanitizers, and run-test caps a process at 4 GB.
+    settings = "poison = yes\n[pools]\nidle_pipelines = 400\n"
+    with watched_daemon(daemon_config + settings) as running:
         yield Runner(running.build, running.socket)
 
 
