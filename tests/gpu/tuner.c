@@ -3,6 +3,7 @@
 #include "tune/tuner.h"
 #include "kernels/elementwise.h"
 #include "kernels/launch.h"
+#include "tests/faults/inject.h"
 #include "tests/gpu/fixture.h"
 #include "tune/probe.h"
 
@@ -47,13 +48,11 @@ static int prepare(struct launch *launch, struct error *err) {
     return 0;
 }
 
-__typeof__(probe_run) __real_probe_run, __wrap_probe_run;
-
-int __wrap_probe_run(struct probe *probe, uint32_t repeats, double *ret_ns, struct error *err) {
+WRAP(int, probe_run, struct probe *probe, uint32_t repeats, double *ret_ns, struct error *err) {
     static const double times_ns[] = {
         [HABIT_WASTEFUL] = 900e3, [HABIT_SOUND] = 200e3, [HABIT_LAZY] = 100e3};
 
-    if (__real_probe_run(probe, repeats, ret_ns, err) < 0)
+    if (real_probe_run(probe, repeats, ret_ns, err) < 0)
         return -1;
     *ret_ns = times_ns[probe->plan->dispatches.items[0].variant.knobs[KNOB_HABIT]];
     return 0;
