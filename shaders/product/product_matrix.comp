@@ -27,11 +27,13 @@ layout(constant_id = CONSTANT_KERNEL + PRODUCT_RIGHT_GRID) const uint RIGHT_GRID
 #define TAKE_VECTOR(ring, load, vector, left) (NORMALISES && left ? normalised(ring, load, vector) : vector)
 #define FETCH_BESIDE fetch_scales
 #define MULTIPLY multiply
+#define STASHES_AHEAD stashes_ahead()
 uint staged_column(uint row);
 uint loader();
 uvec4 normalised(uint ring, uint load, uvec4 vector);
 void fetch_scales(uint ring, uint k, bool wanted);
 void multiply(uint ring, uint stage_start, bool more);
+bool stashes_ahead();
 #include "shaders/product/tile.glsl"
 #include "shaders/product/normalising.glsl"
 
@@ -171,6 +173,11 @@ void multiply(uint ring, uint stage_start, bool more) {
         multiply_stage(stage_start);
 }
 
+/* A large workgroup has its compute unit to itself, so no other multiplies while it stashes. */
+bool stashes_ahead() {
+    return STREAMS && STAGES == 2 && SUBGROUPS >= 8;
+}
+
 void team_barrier() {
     if (DIRECT)
         return;
@@ -259,8 +266,14 @@ void send_strip(uint which) {
         team_barrier();
 }
 
-/* The loops over strips stay rolled: copies of the program are most of the time to compile. */
+/* Copies of the program are most of the time to compile, so the loops over strips stay rolled. A
+ * stream, which only the tuner picks, has the time, and gains from strips that overlap. */
 void send_strips() {
+    if (STREAMS && DIRECT && !SPLIT) {
+        UNROLL(which, STRIPS)
+            send_strip(which);
+        return;
+    }
     if (!DIRECT)
         barrier();
     [[dont_unroll]] for (uint which = 0; which < STRIPS; which++)

@@ -44,6 +44,10 @@ void multiply_stage(uint stage_start);
 #ifndef MULTIPLY
 #define MULTIPLY(ring, stage_start, more) multiply_stage(stage_start)
 #endif
+/* Optional, with two stages: whether a step stashes the next step's tiles instead of its own. */
+#ifndef STASHES_AHEAD
+#define STASHES_AHEAD false
+#endif
 /* Optional: starts further loads along with a tile's. */
 #ifndef FETCH_BESIDE
 #define FETCH_BESIDE(ring, k, wanted)
@@ -126,22 +130,42 @@ void start_fetch(uint ring) {
         fetch_tile(ring, k, depth_is_even || k < p.depth);
 }
 
-void take_step(uint ring) {
-    uint step = first_step + ring;
-    if (ring > 0 && step >= step_count)
-        return;
-    uint stage_start = (PREFETCH % 2 == 0 ? ring : step) % STAGES * STAGE_VECTORS;
-    if (STAGES == 1 && step > 0)
-        barrier();
-    stash_tile(ring, stage_start, depth_at);
-    barrier();
+uint stage_of(uint ring, uint step) {
+    return (PREFETCH % 2 == 0 ? ring : step) % STAGES * STAGE_VECTORS;
+}
+
+/* Once the step's tiles have left their registers. */
+void refill(uint ring, uint step) {
     bool more = step + PREFETCH < step_count;
     if (more || FETCHES_ALWAYS) {
         uint ahead = more ? depth_at + PREFETCH * TILE_DEPTH : depth_at;
         fetch_tile(ring, ahead, (more || !WINDOWED) && (depth_is_even || ahead < p.depth));
     }
-    MULTIPLY(ring, stage_start, more);
-    depth_at += TILE_DEPTH;
+}
+
+/* The last step calls this in vain, so the depth stops there. */
+void stash_ahead(uint ring, uint step) {
+    stash_tile(ring, stage_of(ring, step), depth_at);
+    refill(ring, step);
+    depth_at += step + 1 < step_count ? TILE_DEPTH : 0;
+}
+
+void take_step(uint ring) {
+    uint step = first_step + ring;
+    if (ring > 0 && step >= step_count)
+        return;
+    if (STASHES_AHEAD) {
+        barrier();
+        stash_ahead((ring + 1) % PREFETCH, step + 1);
+    } else {
+        if (STAGES == 1 && step > 0)
+            barrier();
+        stash_tile(ring, stage_of(ring, step), depth_at);
+        barrier();
+        refill(ring, step);
+        depth_at += TILE_DEPTH;
+    }
+    MULTIPLY(ring, stage_of(ring, step), step + PREFETCH < step_count);
 }
 
 uint right_row(uint staged_row) {
@@ -170,6 +194,8 @@ void start_tiles() {
 }
 
 void multiply_tiles() {
+    if (STASHES_AHEAD)
+        stash_ahead(0, 0);
     first_step = 0;
     do {
         REPEAT(PREFETCH, take_step)
