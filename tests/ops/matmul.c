@@ -67,7 +67,7 @@ Test(matmul, every_variant_in_fp32) {
 }
 
 Test(matmul, every_variant_in_fp16) {
-    check(DTYPE_F16, PRECISION_MODEL, SHAPE(2, 3, 35, 19, 101), true, 5e-4);
+    check(DTYPE_F16, PRECISION_MODEL, SHAPE(2, 3, 35, 19, 581), true, 5e-4);
 }
 
 Test(matmul, vectors_and_single_elements) {
