@@ -201,7 +201,7 @@ def growth(samples: list[Sample], name: str) -> int:
 
 def growths(samples: list[Sample]) -> list[str]:
     """The pool of fences follows the most submissions ever in flight, which is a matter of chance.
-    NVIDIA's driver seems to keep a descriptor for each fence."""
+    NVIDIA's driver keeps a descriptor for each fence."""
     slack = {
         "resident_mib": 32,
         "trimmed_mib": 8,
