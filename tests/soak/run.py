@@ -215,6 +215,8 @@ def growths(samples: list[Sample]) -> list[str]:
 
 def leftovers(daemon: Daemon) -> list[str]:
     daemon.json("gc", "--level", 100)
+    # The tuner takes a moment to let go of a plan that has been dropped.
+    daemon.wait_for_background(STALL_SECONDS)
     status = daemon.json("status")
     held = [("models", "loaded"), ("plans", "cached"), ("memory", "imported_bytes")]
     held += [("memory", f"{use}_bytes") for use in ("weights", "activations", "clients")]
