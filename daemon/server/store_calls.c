@@ -24,6 +24,13 @@ static Vkip__Tensor **describe_inputs(struct call *call, const struct stored_sha
     return tensors;
 }
 
+/* What storing a model settles, its digest aside. This cannot fail. */
+static void describe_version(const struct stored_model *record, Vkip__StoredModel *message) {
+    SET_FIELD(message, version, record->version);
+    SET_FIELD(message, file_bytes, record->file_bytes);
+    SET_FIELD(message, added_s, record->added_s);
+}
+
 /* The message points to the record's memory. */
 static int describe_record(struct call *call, const struct stored_model *record,
                            Vkip__StoredModel *message, struct error *err) {
@@ -31,9 +38,7 @@ static int describe_record(struct call *call, const struct stored_model *record,
         return error_no_memory(err);
     message->name = (char *)record->name;
     message->digest = call_digest_text(call, record->digest);
-    SET_FIELD(message, version, record->version);
-    SET_FIELD(message, file_bytes, record->file_bytes);
-    SET_FIELD(message, added_s, record->added_s);
+    describe_version(record, message);
     SET_FIELD(message, precision, (Vkip__Precision)record->precision);
     SET_FIELD(message, pinned, record->pinned);
     message->n_warm = record->warm.count;
@@ -97,6 +102,7 @@ static void settle_change(struct call *call) {
         residency_release(call->engine, change->loaded);
 }
 
+/* The answer is made first, so that a change that took place is never reported as a failure. */
 static int describe_change(struct call *call, struct error *err) {
     const struct change *change = call->state;
 
@@ -137,14 +143,19 @@ static int begin_add(struct call *call, struct error *err) {
 
 static int work_add(struct call *call, struct error *err) {
     struct change *change = call->state;
+    struct loaded_model *source = call->model->loaded;
 
-    return catalog_add(call->engine, call->model->loaded, &change->record, &change->loaded, err);
+    memcpy(change->record.digest, source->digest.bytes, sizeof change->record.digest);
+    if (describe_change(call, err) < 0 ||
+        catalog_add(call->engine, source, &change->record, &change->loaded, err) < 0)
+        return -1;
+    describe_version(&change->record, call->reply.stored);
+    return 0;
 }
 
 const struct call_kind store_add_call = {.begin = begin_add,
                                          .work = work_add,
                                          .settle = settle_change,
-                                         .end = describe_change,
                                          .lane = LANE_STORE,
                                          .privilege = "store a model"};
 
@@ -152,7 +163,6 @@ static int begin_remove(struct call *call, struct error *err) {
     return begin_change(call, call->request->store_remove->name, err);
 }
 
-/* The answer is made first, so that a removal is never reported as a failure. */
 static int work_remove(struct call *call, struct error *err) {
     struct stored_model *record = &((struct change *)call->state)->record;
 

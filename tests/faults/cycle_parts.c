@@ -140,21 +140,34 @@ bool use_cache(struct visit *visit) {
     return expect_entries(visit, 0);
 }
 
-static bool expect_stored(struct visit *visit, size_t count) {
+static bool count_stored(struct visit *visit, size_t *ret) {
     AUTO(vki_report) *list = NULL;
 
     TRY(visit, vki_store_list, visit->client, &list);
-    cr_assert_eq(vki_report_count(vki_report_get(list, "models")), count, "after %s failed",
-                 visit->control->first_failed);
+    *ret = vki_report_count(vki_report_get(list, "models"));
+    return true;
+}
+
+static bool expect_stored(struct visit *visit, size_t expected) {
+    size_t count;
+
+    if (!count_stored(visit, &count))
+        return false;
+    cr_assert_eq(count, expected, "after %s failed", visit->control->first_failed);
     return true;
 }
 
 static bool add_to_store(struct visit *visit) {
     AUTO(vki_model) *model = NULL;
     AUTO(vki_report) *added = NULL;
+    size_t before;
 
     TRY(visit, vki_model_load, visit->client, temporary("plain.onnx"), NULL, &model);
-    TRY(visit, vki_store_add, model, "dense", NULL, &added);
+    if (!count_stored(visit, &before))
+        return false;
+    for (int try = 1; vki_store_add(model, "dense", NULL, &added, &visit->error) != VKI_OK; try++)
+        if (!visit_excuse(visit, "vki_store_add", try) || !expect_stored(visit, before))
+            return false;
     return expect_stored(visit, 1);
 }
 
