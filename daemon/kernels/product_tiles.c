@@ -11,7 +11,7 @@ static const uint32_t split_counts[] = {1, 2, 3, 4, 6, 8, 12, 16, 32, 64};
 
 enum {
     WIDE_CANDIDATES = 15,
-    STREAMED_CANDIDATES = 8,
+    STREAMED_CANDIDATES = 9,
     PLAIN_CANDIDATES_BESIDE_MATRIX = 1
 };
 
