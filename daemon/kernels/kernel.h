@@ -6,7 +6,7 @@
 
 enum {
     KERNEL_INPUTS = 6,
-    KERNEL_SHADERS = 9,
+    KERNEL_SHADERS = 10,
     VARIANTS_MAX = 512
 };
 

@@ -11,14 +11,9 @@
 extern const struct shader product_tiled_shader, product_matrix_shader, product_direct_shader;
 extern const struct shader product_textured_shader, product_packed_shader, product_winograd_shader;
 extern const struct shader product_texels_shader, product_few_rows_shader;
+extern const struct shader product_few_rows_matrix_shader;
 
 #define LARGE_PRODUCTS 4e6
-
-/* Kernel constants of product_matrix.comp. */
-enum {
-    MATRIX_SUBGROUP = 12,
-    MATRIX_FRAGMENT
-};
 
 static void add_batch_axis(struct product_parameters *parameters, int *count, int32_t size,
                            int32_t left_pitch, int32_t right_pitch) {
@@ -133,8 +128,8 @@ static int32_t chunk_of(const struct problem *problem, uint32_t algorithm) {
     const struct view *left = &problem->inputs[0];
     const struct view *right = &problem->inputs[1];
 
-    if (algorithm == PRODUCT_FEW_ROWS ? right->dtype == DTYPE_F32
-                                      : !product_stages_halves(algorithm))
+    if (product_reads_weights_once(algorithm) ? right->dtype == DTYPE_F32
+                                              : !product_stages_halves(algorithm))
         return product_has_floats(problem) ? 4 : 1;
     bool whole = !is_conv(problem) || conv_parameters(problem, 1).padded_channels % 8 == 0;
     return whole && view_is_aligned(left, is_conv(problem) ? 1 : left->rank - 1, 8) &&
@@ -211,22 +206,27 @@ void product_launch_tiles(struct launch *launch, uint64_t tiles, uint64_t partia
     }
 }
 
-static void prepare_tiles(struct launch *launch, const struct product_extent *extent) {
-    const struct variant *variant = launch->variant;
+void product_launch_fragments(struct launch *launch, bool streams) {
     const struct caps *caps = launch->caps;
+    const struct fragment_layout *right = &caps->fragments.right;
     uint32_t *constants = launch->constants;
 
-    if (product_uses_matrix(variant->algorithm)) {
-        constants[MATRIX_SUBGROUP] = caps->subgroup_size;
-        memcpy(constants + MATRIX_FRAGMENT, &caps->matrix, sizeof caps->matrix);
-        launch_fragment_layout(launch);
-    }
-    if (variant->algorithm == PRODUCT_STREAMED) {
-        const struct fragment_layout *right = &caps->fragments.right;
+    constants[PRODUCT_SUBGROUP] = caps->subgroup_size;
+    memcpy(constants + PRODUCT_FRAGMENT, &caps->matrix, sizeof caps->matrix);
+    launch_fragment_layout(launch);
+    if (streams) {
         constants[PRODUCT_RIGHT_GRID] =
             right->column_lanes | right->column_run << 8 | right->row_run << 16;
         constants[PRODUCT_RIGHT_ORDER] = right->order;
     }
+}
+
+static void prepare_tiles(struct launch *launch, const struct product_extent *extent) {
+    const struct variant *variant = launch->variant;
+    const struct caps *caps = launch->caps;
+
+    if (product_uses_matrix(variant->algorithm))
+        product_launch_fragments(launch, variant->algorithm == PRODUCT_STREAMED);
     if (variant->algorithm == PRODUCT_PACKED) {
         launch->range_checks |= CHECK_OPERANDS;
         launch->paths |= PATH_PACKED_HALVES;
@@ -249,6 +249,10 @@ static void specify_loader(struct launch *launch, const struct loader *loader) {
     memcpy(constants + PRODUCT_LOADER_STEPS, program->steps, LOADER_STEPS * sizeof(uint32_t));
     for (int i = 0; i < LOADER_IMMEDIATES; i++)
         constants[PRODUCT_LOADER_IMMEDIATES + i] = (uint32_t)program->immediates[i];
+}
+
+bool product_loads_eight_halves(const struct problem *problem) {
+    return problem->inputs[0].dtype == DTYPE_F16 && chunk_of(problem, PRODUCT_FEW_ROWS) == 8;
 }
 
 static bool is_textured(const struct variant *variant) {
@@ -289,7 +293,7 @@ static int prepare(struct launch *launch, struct error *err) {
         product_launch_untiled(launch, &extent);
     } else if (variant->algorithm == PRODUCT_WINOGRAD) {
         product_launch_winograd(launch, &parameters);
-    } else if (variant->algorithm == PRODUCT_FEW_ROWS) {
+    } else if (product_reads_weights_once(variant->algorithm)) {
         divide_work(variant, &parameters);
         lay_out_frame(launch, 1);
         product_launch_few_rows(launch, chunk);
@@ -319,7 +323,7 @@ static bool accepts(const struct problem *problem, const struct caps *caps,
                     const struct variant *variant) {
     if (variant->algorithm == PRODUCT_WINOGRAD)
         return is_conv(problem) && product_accepts_winograd(problem, caps, variant);
-    if (variant->algorithm == PRODUCT_FEW_ROWS)
+    if (product_reads_weights_once(variant->algorithm))
         return product_accepts_few_rows(problem, caps, variant);
     if (variant->algorithm == PRODUCT_DIRECT)
         return product_accepts_untiled(problem, caps, variant);
@@ -328,18 +332,20 @@ static bool accepts(const struct problem *problem, const struct caps *caps,
     return product_accepts(problem, caps, variant);
 }
 
-#define PRODUCT_KERNEL(kernel_name, layout)                                                      \
-    {                                                                                            \
-        .name = (kernel_name),                                                                   \
-        .shaders = {&product_tiled_shader,    &product_matrix_shader, &product_direct_shader,    \
-                    &product_textured_shader, &product_matrix_shader, &product_packed_shader,    \
-                    &product_winograd_shader, &product_texels_shader, &product_few_rows_shader}, \
-        .sampling_algorithms = 1 << PRODUCT_TEXTURED | 1 << PRODUCT_TEXELS,                      \
-        .waits_for_weights = (layout) == LAYOUT_ROWS,                                            \
-        .program_operands = SLOTS - 1 - PRODUCT_COUNTERS_SLOT,                                   \
-        .input_layouts = {layout, LAYOUT_ROWS}, .output_layout = (layout),                       \
-        .input_narrowing = {NARROW_ALWAYS, NARROW_ALWAYS}, .output_narrowing = NARROW_ALWAYS,    \
-        .describe = describe, .offer = offer, .accepts = accepts, .prepare = prepare,            \
+#define PRODUCT_KERNEL(kernel_name, layout)                                                   \
+    {                                                                                         \
+        .name = (kernel_name),                                                                \
+        .shaders = {&product_tiled_shader,    &product_matrix_shader,                         \
+                    &product_direct_shader,   &product_textured_shader,                       \
+                    &product_matrix_shader,   &product_packed_shader,                         \
+                    &product_winograd_shader, &product_texels_shader,                         \
+                    &product_few_rows_shader, &product_few_rows_matrix_shader},               \
+        .sampling_algorithms = 1 << PRODUCT_TEXTURED | 1 << PRODUCT_TEXELS,                   \
+        .waits_for_weights = (layout) == LAYOUT_ROWS,                                         \
+        .program_operands = SLOTS - 1 - PRODUCT_COUNTERS_SLOT,                                \
+        .input_layouts = {layout, LAYOUT_ROWS}, .output_layout = (layout),                    \
+        .input_narrowing = {NARROW_ALWAYS, NARROW_ALWAYS}, .output_narrowing = NARROW_ALWAYS, \
+        .describe = describe, .offer = offer, .accepts = accepts, .prepare = prepare,         \
     }
 
 const struct kernel matmul_kernel = PRODUCT_KERNEL("matmul", LAYOUT_ROWS);

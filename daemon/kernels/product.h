@@ -14,6 +14,7 @@ enum product_algorithm {
     PRODUCT_WINOGRAD, /* for convolutions of 3x3 */
     PRODUCT_TEXELS,   /* as PRODUCT_TEXTURED, with the input read through the texture unit too */
     PRODUCT_FEW_ROWS, /* for matmuls that only wait for their weights */
+    PRODUCT_FEW_ROWS_MATRIX,
 };
 
 /* For counters, places and what a compiler keeps for itself. */
@@ -23,6 +24,10 @@ enum product_algorithm {
 
 static inline bool product_uses_matrix(uint32_t algorithm) {
     return algorithm == PRODUCT_MATRIX || algorithm == PRODUCT_STREAMED;
+}
+
+static inline bool product_reads_weights_once(uint32_t algorithm) {
+    return algorithm == PRODUCT_FEW_ROWS || algorithm == PRODUCT_FEW_ROWS_MATRIX;
 }
 
 /* Whether its tiles hold halves, eight to a vector. */
@@ -66,6 +71,11 @@ void product_offer_tiles(const struct product_extent *extent, const struct caps 
 /* For another family that uses tile.glsl: the launch of a matmul whose threads load `chunk`
  * elements and finish `lanes` results at once. */
 void product_launch_unsplit(struct launch *launch, int32_t chunk, uint32_t lanes);
+
+/* The constants of the matrix units, and if it `streams`, those of the right operand's layout. */
+void product_launch_fragments(struct launch *launch, bool streams);
+/* Whether the left operand is of halves, and both are aligned for loads of eight elements. */
+bool product_loads_eight_halves(const struct problem *problem);
 
 /* Gives a variant with the knobs of tiles its constants, workgroups and the memory of its split. */
 void product_launch_tiles(struct launch *launch, uint64_t tiles, uint64_t partial_bytes);
@@ -123,3 +133,7 @@ bool product_accepts_few_rows(const struct problem *problem, const struct caps *
  * most a scale. */
 bool product_has_few_rows(const struct product_extent *extent, const struct caps *caps);
 void product_launch_few_rows(struct launch *launch, uint32_t chunk);
+
+/* product_few_rows_matrix.c. `loaded` is the number of weights in a load. */
+void product_offer_few_rows_matrix(const struct problem *problem, const struct caps *caps,
+                                   enum effort effort, uint32_t loaded, struct variants *variants);

@@ -123,13 +123,17 @@ static bool is_best_guess(const struct problem *problem, const struct caps *caps
            (extent.columns * extent.depth >= DEFAULT_WEIGHTS_MIN && (fills_device || is_short));
 }
 
+static bool has_simple_loader(const struct problem *problem) {
+    return !problem->loader || loader_scales_rows(problem->loader);
+}
+
 static bool applies(const struct problem *problem, const struct caps *caps) {
     struct product_extent extent = product_extent(problem);
     enum dtype dtype = problem->inputs[0].dtype;
     bool is_plain = problem->kernel == &matmul_kernel && extent.depth >= DEPTH_MIN &&
                     extent.rows <= ROWS_MAX && (dtype == DTYPE_F16 || dtype == DTYPE_F32);
 
-    if (problem->loader && !loader_scales_rows(problem->loader))
+    if (!has_simple_loader(problem))
         return false;
     return (is_plain || (is_quantised(problem) && extent.rows <= TUNED_ROWS_MAX) ||
             stands_in_for_tiles(problem, caps)) &&
@@ -173,8 +177,8 @@ static void move_to_front(struct variants *variants, size_t first) {
     }
 }
 
-void product_offer_few_rows(const struct problem *problem, const struct caps *caps,
-                            enum effort effort, struct variants *variants) {
+static void offer_plain(const struct problem *problem, const struct caps *caps, enum effort effort,
+                        struct variants *variants) {
     size_t others = variants->count;
     struct variant guess;
 
@@ -188,6 +192,30 @@ void product_offer_few_rows(const struct problem *problem, const struct caps *ca
     if (leads && effort != EFFORT_OFF)
         offer_tuned(problem, caps, effort, &guess, variants);
     if (leads)
+        move_to_front(variants, others);
+}
+
+/* One row of floats needs no more arithmetic than plain threads have time for. */
+static bool prefers_matrix(const struct problem *problem, const struct caps *caps) {
+    struct product_extent extent = product_extent(problem);
+
+    return caps->vendor != VENDOR_SOFTWARE && extent.rows <= caps->matrix.m &&
+           (is_quantised(problem) ||
+            (extent.rows > 1 && extent.columns * extent.depth >= DEFAULT_WEIGHTS_MIN));
+}
+
+void product_offer_few_rows(const struct problem *problem, const struct caps *caps,
+                            enum effort effort, struct variants *variants) {
+    struct product_extent extent = product_extent(problem);
+
+    offer_plain(problem, caps, effort, variants);
+
+    size_t others = variants->count;
+    if (extent.rows > TUNED_ROWS_MAX || extent.depth < DEPTH_MIN || !has_simple_loader(problem) ||
+        (effort == EFFORT_OFF && !prefers_matrix(problem, caps)))
+        return;
+    product_offer_few_rows_matrix(problem, caps, effort, load_width(problem, 8), variants);
+    if (prefers_matrix(problem, caps))
         move_to_front(variants, others);
 }
 
@@ -211,7 +239,9 @@ void product_launch_few_rows(struct launch *launch, uint32_t chunk) {
     memcpy(launch->constants + PRODUCT_KNOBS, variant->knobs, KNOB_SPLITS * sizeof(uint32_t));
     launch->constants[PRODUCT_RAGGED_CHANNELS] = extent.depth % width != 0;
     launch->constants[FEW_ROWS_LOADED] = width;
-    launch->constants[FEW_ROWS_SUBGROUP] = subgroup_of(launch->caps);
+    launch->constants[PRODUCT_SUBGROUP] = subgroup_of(launch->caps);
+    if (variant->algorithm == PRODUCT_FEW_ROWS_MATRIX)
+        product_launch_fragments(launch, true);
     launch->group_count = product_tile_count(&extent, variant);
     launch->loop_turns = ceil_div(extent.depth, (uint64_t)width * variant->workgroup[0] / TEAMS);
 }

@@ -30,3 +30,6 @@ struct quantised_matmul_attributes {
 static inline uint32_t quantised_load_width(const struct quantised_matmul_attributes *attributes) {
     return MIN(MIN(attributes->block, 128 / attributes->bits), QUANTISED_ROW_MULTIPLE);
 }
+
+/* Of a problem that is not tabled. */
+bool quantised_has_zero_points(const struct problem *problem);

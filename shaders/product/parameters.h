@@ -41,10 +41,13 @@ struct product_parameters {
 #define RIGHT_BITS_AT 8         /* a byte: those of a weight, or 0 for floats */
 #define RIGHT_BLOCK_SHIFT_AT 16 /* the logarithm of the weights that share a scale */
 
-/* Of product_few_rows.comp. */
-#define FEW_ROWS_SUBGROUP 12
-#define FEW_ROWS_LOADED 13 /* weights in a load */
-#define FEW_ROWS_RUN 8     /* not a constant: threads side by side along k */
+/* Of the shaders that depend on them: a subgroup's size, and a fragment's three. */
+#define PRODUCT_SUBGROUP 12
+#define PRODUCT_FRAGMENT 13
+
+/* Of few_rows.glsl. */
+#define FEW_ROWS_LOADED 4 /* weights in a load; it never splits */
+#define FEW_ROWS_RUN 8    /* not a constant: threads side by side along k */
 
 /* Of product_winograd.comp: the outputs of one transform. */
 #define PRODUCT_STRIP 12

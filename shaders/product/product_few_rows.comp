@@ -1,26 +1,15 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 
-/* Products of a few rows, which take as long as reading the weights. Those go straight from memory
- * to the threads that multiply them, with no barrier until the end.
+/* Products of a few rows in fp32 arithmetic, with no barrier until the end.
  *
- * A workgroup makes ROWS by TILE_COLUMNS results. Its threads form teams that each have COLUMNS of
- * the columns, and whose members take turns along k. RUN neighbours read one stretch of a column, and
- * the teams beside them the same stretch of the left operand.
- *
- * Its one loader is an RMS norm with a scale. A row's factor can wait for the sums, so the squares are
- * added up beside those, as one more column. */
-#define NO_WIDE_STEPS
-#define HAS_LOADERS
-#include "shaders/product/product.glsl"
-#include "shaders/product/unpacking.glsl"
+ * The threads form teams that each have COLUMNS of the columns, and whose members take turns along k.
+ * RUN neighbours read one stretch of a column, and the teams beside them the same stretch of the left
+ * operand. A norm's factor can wait for the sums, so the squares are added up beside those, as one
+ * more column. */
+#include "shaders/product/few_rows.glsl"
 
-KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_TILE_ROWS) uint ROWS = 1;
-KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_TILE_COLUMNS) uint TILE_COLUMNS = 4;
 KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_PART_COLUMNS) uint COLUMNS = 1;
-KERNEL_CONSTANT(PRODUCT_KNOBS + KNOB_PREFETCH) uint STEPS = 1;
-KERNEL_CONSTANT(FEW_ROWS_LOADED) uint LOADED = 4;
-KERNEL_CONSTANT(FEW_ROWS_SUBGROUP) uint SUBGROUP = 1;
 
 const uint RUN = FEW_ROWS_RUN, TEAMS = TILE_COLUMNS / COLUMNS;
 const uint MEMBERS = (THREADS + TEAMS - 1) / TEAMS;
@@ -34,25 +23,6 @@ shared float shares[SUM_SHARES + (NORMALISES ? SHARES * ROWS : 0)];
 
 uint left_rows[ROWS], right_rows[COLUMNS];
 float sums[ROWS * COLUMNS], squares[ROWS];
-
-struct weights {
-    uvec4 words;
-    vec2 block;
-};
-
-weights load_weights(uint start, uint k) {
-    if (!UNPACKS) {
-        uint at = start + right_depth(k) / CHUNK;
-        return weights(TYPE_2 == F16 && CHUNK == 4 ? pairs_2[at].xyxy : quads_2[at], vec2(1, 0));
-    }
-    uint at = word_of(start, k);
-    uvec4 words;
-    if (LOADED * BITS == 128)
-        words = quads_2[at / 4];
-    else
-        words = LOADED * BITS == 64 ? pairs_2[at / 2].xyxy : uvec4(words_2[at]);
-    return weights(words, load_block(start, k));
-}
 
 /* Pack number `pack` of a load that starts at k. */
 vec4 four_weights(weights w, uint pack, uint k) {
@@ -144,7 +114,6 @@ void join_later_row(uint row) {
     join_row(4 + row);
 }
 
-/* Of the tile's result number `result`, counted row by row. */
 float total_of(uint result) {
     float sum = 0, square = 0;
     UNROLL(share, SHARES)
@@ -153,7 +122,7 @@ float total_of(uint result) {
         return sum;
     UNROLL(share, SHARES)
         square += shares[SUM_SHARES + share * ROWS + result / TILE_COLUMNS];
-    return sum * inversesqrt(square / float(p.channels) + uintBitsToFloat(EPSILON_BITS));
+    return sum * inverse_deviation(square);
 }
 
 void main() {
@@ -166,20 +135,12 @@ void main() {
     uint thread = gl_LocalInvocationID.x;
 #endif
     uint team = thread / RUN % TEAMS, member = thread / (RUN * TEAMS) * RUN + thread % RUN;
-    uint column_tiles = ceil_div(p.columns, TILE_COLUMNS), row_tiles = ceil_div(p.rows, ROWS);
-    uint band = fast_quotient(workgroup_index(), column_tiles, p.per_column_tiles);
-    uint batch = BATCHED ? band / row_tiles : 0;
-    uint first_row = (band - batch * row_tiles) * ROWS;
-    uint first_column = (workgroup_index() - band * column_tiles) * TILE_COLUMNS;
-
-    /* Rows and columns past the end repeat the last, and their results are dropped. */
-    uvec2 start = batch_start(batch);
+    find_tile();
     UNROLL(row, ROWS)
-        left_rows[row] = window_of(start.x, min(first_row + row, p.rows - 1)).start;
-    UNROLL(i, COLUMNS) {
-        uint column = min(first_column + i * TEAMS + team, p.columns - 1);
-        right_rows[i] = weights_start(start.y, PAIRED ? paired_column(column, 1) : column);
-    }
+        left_rows[row] = row_start(row);
+    UNROLL(i, COLUMNS)
+        right_rows[i] = column_start(i * TEAMS + team);
+    fetch_result(thread * RESULT_SUMS);
     accumulate(member);
 
     REPEAT(ROWS, join_row)
@@ -195,20 +156,5 @@ void main() {
                 shares[SUM_SHARES + member / JOINED * ROWS + row] = squares[row];
         }
     }
-    barrier();
-
-    const uint SUMS = PAIRED ? 2 : 1;
-    for (uint result = thread * SUMS; result < ROWS * TILE_COLUMNS; result += THREADS * SUMS) {
-        uint row = first_row + result / TILE_COLUMNS, column = first_column + result % TILE_COLUMNS;
-        vec4 sum = vec4(total_of(result));
-        item it;
-        seek(it, batch * p.rows + row, column / SUMS);
-        if (row >= p.rows || column >= p.columns)
-            continue;
-        fetch_operands(it);
-        if (PAIRED)
-            finish_pair(it, sum, vec4(total_of(result + 1)));
-        else
-            finish_floats(it, sum, sum);
-    }
+    finish_results(thread);
 }

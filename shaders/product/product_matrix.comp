@@ -33,10 +33,10 @@ bool stashes_ahead();
 #include "shaders/product/halves.glsl"
 #include "shaders/product/normalising.glsl"
 
-KERNEL_CONSTANT(12) uint SUBGROUP = 1;
-KERNEL_CONSTANT(13) uint FRAGMENT_ROWS = 16;
-KERNEL_CONSTANT(14) uint FRAGMENT_COLUMNS = 16;
-KERNEL_CONSTANT(15) uint FRAGMENT_DEPTH = 8;
+KERNEL_CONSTANT(PRODUCT_SUBGROUP) uint SUBGROUP = 1;
+KERNEL_CONSTANT(PRODUCT_FRAGMENT) uint FRAGMENT_ROWS = 16;
+KERNEL_CONSTANT(PRODUCT_FRAGMENT + 1) uint FRAGMENT_COLUMNS = 16;
+KERNEL_CONSTANT(PRODUCT_FRAGMENT + 2) uint FRAGMENT_DEPTH = 8;
 #include "shaders/include/fragments.glsl"
 
 #define FRAGMENT(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>

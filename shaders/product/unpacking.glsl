@@ -46,6 +46,12 @@ uvec4 load_codes(uint column, uint k, uint count, bool wanted) {
     return loaded;
 }
 
+/* Whether a block's weights do. */
+bool misfits_halves(float scale) {
+    float reach = abs(scale) * (TABLED ? 1 : float(1u << BITS));
+    return reach >= HALF_OVERFLOW || (TYPE_3 == F32 && reach > 0 && reach < HALF_UNDERFLOW);
+}
+
 /* The vector for what load_codes() gave: four floats, or eight halves. */
 uvec4 unpack_vector(uvec4 loaded, uint k, uint count) {
     vec2 block = uintBitsToFloat(loaded.zw);
@@ -54,8 +60,7 @@ uvec4 unpack_vector(uvec4 loaded, uint k, uint count) {
     if (count == 4)
         return from_floats(low);
 
-    float reach = abs(block.x) * (TABLED ? 1 : float(1u << BITS));
-    if (reach >= HALF_OVERFLOW || (TYPE_3 == F32 && reach > 0 && reach < HALF_UNDERFLOW))
+    if (misfits_halves(block.x))
         mark_operands();
     vec4 high = BITS == 8 ? unpack_four(loaded.y, 0, block.y) : unpack_four(word, 4, block.y);
     return uvec4(pack_halves(low), pack_halves(high * block.x));

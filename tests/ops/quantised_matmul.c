@@ -98,7 +98,7 @@ static void expect_few_rows(const struct trial *trial, const struct kernel *fami
     ARRAY_FOREACH (dispatch, &segment->plan->dispatches) {
         if (dispatch->problem.kernel != family)
             continue;
-        cr_expect_eq(dispatch->variant.algorithm == PRODUCT_FEW_ROWS, wanted);
+        cr_expect_eq(product_reads_weights_once(dispatch->variant.algorithm), wanted);
         cr_expect_eq(dispatch->problem.program.step_count, 1);
         products++;
     }
@@ -141,6 +141,17 @@ Test(quantised_matmul, few_rows_of_each_width) {
         return;
     check((struct product){3, 21, 400, 2, 16, ZEROS_PACKED});
     check((struct product){8, 70, 130, 8, 64, ZEROS_FLOATS});
+}
+
+/* Whole loads, in halves. The depths leave some threads, and some subgroups, with nothing to do. */
+Test(quantised_matmul, few_rows_on_the_matrix_units) {
+    if (!is_full())
+        cr_skip_test("only in the full suite");
+    check((struct product){1, 37, 1056, 4, 32, ZEROS_ABSENT, PRECISION_FP16, true});
+    check((struct product){3, 21, 416, 2, 32, ZEROS_PACKED, PRECISION_FP16, true});
+    check((struct product){8, 70, 192, 8, 64, ZEROS_PACKED, PRECISION_FP16, true});
+    check((struct product){5, 16, 4112, 4, 16, ZEROS_PACKED, PRECISION_FP16, true});
+    check((struct product){7, 131, 1032, .precision = PRECISION_FP16, .every_variant = true});
 }
 
 Test(quantised_matmul, tiles_of_each_width) {
