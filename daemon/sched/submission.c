@@ -120,12 +120,13 @@ static size_t list_instances(const struct submission *submission, struct gpu_ins
 
 double submission_send_slice(struct submission *submission, bool brief) {
     const struct gpu_executable *executable = submission->jobs->instance->plan->executable;
-    struct gpu_slice slice = gpu_executable_slice(executable, submission->next_piece, brief);
     struct sent_slice *next = &submission->slices[submission->slice_count];
     struct gpu_instance *instances[GPU_SUBMIT_MAX];
     size_t count = list_instances(submission, instances);
     struct error err;
 
+    brief |= count > 0 && !gpu_instance_is_recorded(instances[0]);
+    struct gpu_slice slice = gpu_executable_slice(executable, submission->next_piece, brief);
     submission->is_sent = count == 0 || slice.is_last;
     if (count == 0)
         return 0;

@@ -119,17 +119,19 @@ static int write_sets(struct gpu_instance *instance, struct range range, VkDescr
     return 0;
 }
 
-static int record_long_ends(struct gpu_instance *instance, struct binding *binding,
+static int forget_long_ends(struct gpu_instance *instance, struct binding *binding,
                             struct error *err) {
     const struct gpu_executable *executable = instance->executable;
 
     if (is_in_body(executable, executable->middle))
         return 0;
     if (!binding->pieces)
-        binding->pieces = calloc(executable->pieces.count, sizeof(VkCommandBuffer));
+        binding->pieces = calloc(executable->pieces.count + 1, sizeof *binding->pieces);
     if (!binding->pieces)
         return error_no_memory(err);
-    return record_pieces(instance, binding, binding->pieces, err);
+    for (size_t i = 0; i < executable->pieces.count; i++)
+        binding->pieces[i].is_valid = false;
+    return 0;
 }
 
 static int record_binding(struct gpu_instance *instance, struct binding *binding,
@@ -138,7 +140,7 @@ static int record_binding(struct gpu_instance *instance, struct binding *binding
     struct command_pool *pool = instance->commands;
     struct range middle = executable->middle;
 
-    if (record_long_ends(instance, binding, err) < 0 ||
+    if (forget_long_ends(instance, binding, err) < 0 ||
         record_begin(instance, &binding->head, err) < 0)
         return -1;
     VkCommandBuffer commands = binding->head;

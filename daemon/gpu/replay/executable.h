@@ -116,6 +116,9 @@ enum {
  * before its instances are finished, abandoned or freed. On failure the instances stay bound. */
 int gpu_submit_slices(struct gpu_instance *const *instances, size_t count, bool brief,
                       struct gpu_fence **ret, struct error *err);
+/* Whether the bound job's next slices have their commands. If not, brief ones let the GPU run one
+ * while the next is recorded. */
+bool gpu_instance_is_recorded(const struct gpu_instance *instance);
 /* Lets go of a bound job that will not be finished. */
 void gpu_instance_abandon(struct gpu_instance *instance);
 

@@ -17,7 +17,7 @@ static int allocate_tables(struct gpu_instance *instance, struct error *err) {
     instance->locations = calloc(port_count + 1, sizeof *instance->locations);
     instance->body_sets =
         calloc(executable->body.end - executable->body.first + 1, sizeof(VkDescriptorSet));
-    instance->pieces = calloc(executable->pieces.count + 1, sizeof(VkCommandBuffer));
+    instance->pieces = calloc(executable->pieces.count + 1, sizeof *instance->pieces);
     if (!instance->ports || !instance->locations || !instance->body_sets || !instance->pieces)
         return error_no_memory(err);
 
@@ -56,7 +56,7 @@ static int prepare_body(struct gpu_instance *instance, struct error *err) {
             return -1;
         write_set(instance, i, *set);
     }
-    return record_pieces(instance, NULL, instance->pieces, err);
+    return 0;
 }
 
 int gpu_instance_new_in(struct gpu_executable *executable, struct gpu_arena *arena,

@@ -91,13 +91,19 @@ struct instance_port {
     uint64_t host_bytes;                 /* of it that lie in host memory */
 };
 
+/* Of a piece. It is made when a job first gets there, while the GPU runs the pieces before. */
+struct recording {
+    VkCommandBuffer commands;
+    bool is_valid;
+};
+
 /* The commands for one location of all tensors. It holds no buffer: once one is freed, its id
  * never comes again. */
 struct binding {
     struct location *locations;
     VkDescriptorSet *sets;      /* of the head's dispatches, then the tail's */
     VkCommandBuffer head, tail; /* a short plan is all in `head` */
-    VkCommandBuffer *pieces;    /* those that reach beyond the body, if there are any */
+    struct recording *pieces;   /* those that reach beyond the body, if there are any */
     uint64_t last_use;          /* 0: it matches nothing */
 };
 
@@ -125,7 +131,7 @@ struct gpu_instance {
     struct command_pool *commands;
     struct timer *timer; /* two marks a piece; NULL: jobs are not timed */
     VkDescriptorSet *body_sets;
-    VkCommandBuffer *pieces;
+    struct recording *pieces;
     VkCommandBuffer setup; /* fills `state`, in front of the first job */
     bool set_up;
     VkCommandBuffer scratch;         /* for measuring */
@@ -197,9 +203,9 @@ void record_dispatches(const struct gpu_instance *instance, const struct binding
 /* The same for a piece. After a part, no other dispatch may follow in the command buffer. */
 void record_piece(const struct gpu_instance *instance, const struct binding *binding,
                   const struct piece *piece, VkCommandBuffer commands);
-/* With a binding, the executable's pieces that reach beyond the body; with NULL, the others. */
-int record_pieces(const struct gpu_instance *instance, const struct binding *binding,
-                  VkCommandBuffer *commands, struct error *err);
+/* The instance's own, or the bound job's if the piece reaches beyond the body. */
+struct recording *recording_of(const struct gpu_instance *instance, size_t piece);
+int record_piece_once(const struct gpu_instance *instance, size_t piece, struct error *err);
 /* What comes before a job's first dispatch, and after its last. */
 void record_prologue(const struct gpu_instance *instance, VkCommandBuffer commands);
 void record_epilogue(const struct gpu_instance *instance, VkCommandBuffer commands);

@@ -10,6 +10,32 @@ static struct gpu_slice next_slice(const struct gpu_instance *instance, bool bri
     return gpu_executable_slice(instance->executable, instance->pieces_submitted, brief);
 }
 
+bool gpu_instance_is_recorded(const struct gpu_instance *instance) {
+    for (size_t i = instance->pieces_submitted;
+         i < MIN(instance->pieces_submitted + SLICE_PIECES_MAX, instance->executable->pieces.count);
+         i++)
+        if (!recording_of(instance, i)->is_valid)
+            return false;
+    return true;
+}
+
+static int record_slice(const struct gpu_instance *instance, bool brief, struct error *err) {
+    size_t end = MIN(next_slice(instance, brief).end, instance->executable->pieces.count);
+
+    for (size_t piece = instance->pieces_submitted; piece < end; piece++)
+        if (record_piece_once(instance, piece, err) < 0)
+            return -1;
+    return 0;
+}
+
+/* A failure comes up again when the piece is due. */
+static void record_ahead(const struct gpu_instance *instance) {
+    struct error ignored;
+
+    if (instance->pieces_submitted < instance->executable->pieces.count)
+        record_piece_once(instance, instance->pieces_submitted, &ignored);
+}
+
 /* Lists the command buffers of the job's next submission. */
 static size_t next_step(const struct gpu_instance *instance, bool brief,
                         VkCommandBuffer *commands) {
@@ -27,7 +53,7 @@ static size_t next_step(const struct gpu_instance *instance, bool brief,
         commands[count++] = instance->binding->head;
     }
     for (size_t piece = instance->pieces_submitted; piece < MIN(slice.end, pieces); piece++)
-        commands[count++] = instance->pieces[piece] ?: instance->binding->pieces[piece];
+        commands[count++] = recording_of(instance, piece)->commands;
     if (slice.is_last) {
         if (pieces > 0)
             commands[count++] = instance->binding->tail;
@@ -57,6 +83,8 @@ int gpu_submit_slices(struct gpu_instance *const *instances, size_t count, bool 
             (instance->queue &&
              (count > 1 || instance->pieces_submitted >= instance->executable->pieces.count)))
             return error_set(err, ERROR_INTERNAL, "an instance has no job to start");
+        if (record_slice(instance, brief, err) < 0)
+            return -1;
         if (instance->timer && !instance->queue)
             timer_rearm(instance->timer);
         command_count += next_step(instance, brief, commands + command_count);
@@ -67,6 +95,7 @@ int gpu_submit_slices(struct gpu_instance *const *instances, size_t count, bool 
         instances[i]->queue = queue;
         instances[i]->set_up = true;
         instances[i]->pieces_submitted = next_slice(instances[i], brief).end;
+        record_ahead(instances[i]);
     }
     return 0;
 }

@@ -212,26 +212,30 @@ void record_piece(const struct gpu_instance *instance, const struct binding *bin
         record_launches(instance, binding, piece->first, piece->end, commands);
 }
 
-/* Each piece is timed by itself, so that what runs between two of them is not counted. */
-int record_pieces(const struct gpu_instance *instance, const struct binding *binding,
-                  VkCommandBuffer *commands, struct error *err) {
+struct recording *recording_of(const struct gpu_instance *instance, size_t piece) {
     const struct gpu_executable *executable = instance->executable;
+    bool is_shared = piece_is_in_body(executable, &executable->pieces.items[piece]);
 
-    for (size_t i = 0; i < executable->pieces.count; i++) {
-        const struct piece *piece = &executable->pieces.items[i];
-        if (piece_is_in_body(executable, piece) != !binding)
-            continue;
-        if (record_begin(instance, &commands[i], err) < 0)
-            return -1;
-        if (instance->timer && i > 0)
-            timer_mark(instance->timer, commands[i], (uint32_t)(2 * i));
-        record_piece(instance, binding, piece, commands[i]);
-        if (instance->timer && i + 1 < executable->pieces.count)
-            timer_mark(instance->timer, commands[i], (uint32_t)(2 * i + 1));
-        if (commands_end(instance->commands, commands[i], err) < 0)
-            return -1;
-    }
-    return 0;
+    return &(is_shared ? instance->pieces : instance->binding->pieces)[piece];
+}
+
+/* Each piece is timed by itself, so that what runs between two of them is not counted. */
+int record_piece_once(const struct gpu_instance *instance, size_t piece, struct error *err) {
+    const struct gpu_executable *executable = instance->executable;
+    struct recording *recording = recording_of(instance, piece);
+
+    if (recording->is_valid)
+        return 0;
+    if (record_begin(instance, &recording->commands, err) < 0)
+        return -1;
+    if (instance->timer && piece > 0)
+        timer_mark(instance->timer, recording->commands, (uint32_t)(2 * piece));
+    record_piece(instance, instance->binding, &executable->pieces.items[piece],
+                 recording->commands);
+    if (instance->timer && piece + 1 < executable->pieces.count)
+        timer_mark(instance->timer, recording->commands, (uint32_t)(2 * piece + 1));
+    recording->is_valid = commands_end(instance->commands, recording->commands, err) == 0;
+    return recording->is_valid ? 0 : -1;
 }
 
 void record_prologue(const struct gpu_instance *instance, VkCommandBuffer commands) {
