@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "base/log.h"
 #include "generate/regrouping.h"
 #include "generate/step_job.h"
 #include "sched/queue.h"
@@ -94,6 +95,8 @@ static void take_failure(struct cohort *cohort, const struct error *err) {
     }
     if (is_explained && (err->code == ERROR_CANCELLED || err->code == ERROR_DEADLINE))
         return;
+    if (stepping > 1)
+        log_info("%u generations go on separately: %s", stepping, err->text);
     for (uint32_t i = 0; i < cohort->count; i++) {
         struct generation *member = cohort->members[i];
         if (member->step_tokens == 0 || generation_is_over(member))

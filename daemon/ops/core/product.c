@@ -61,6 +61,13 @@ struct matmul_form matmul_form(struct builder *b, struct value *left, struct val
     if (depth == 0)
         return form;
 
+    /* A vocabulary's weights for each of many sequences would be past the limit, even as a view. */
+    if (shape_count(&right_batch) == 1 &&
+        (double)shape_count(&batch) * (double)value_count(right) > LIMIT_TENSOR_ELEMENTS) {
+        left = reshape(b, left, SHAPE(value_count(left) / depth, depth));
+        right = reshape(b, right, SHAPE(depth, value_columns(right)));
+        batch.rank = right_batch.rank = 0;
+    }
     form.right = with_batch(b, move_axis(b, right, right_batch.rank, right_batch.rank + 1), batch);
     form.left = with_batch(b, left, batch);
     form.computed = form.left->shape;
