@@ -41,7 +41,8 @@ static int count_kept(const struct model_handle *handle) {
     return count;
 }
 
-/* A conversation that shares little with it keeps its cache, unless that is the next to go. */
+/* A conversation that shares little with it keeps its cache, unless that is the next to go. That
+ * one serves even with nothing in common, since its commands are recorded already. */
 void kept_caches_take(struct generation *generation) {
     struct model_handle *handle = generation->spec.handle;
     bool is_full = count_kept(handle) == LIMIT_KEPT_CACHES;
@@ -50,9 +51,10 @@ void kept_caches_take(struct generation *generation) {
     for (struct kept_cache *kept = handle->kept; kept && !generation->encoded.buffer;
          kept = kept->next) {
         uint32_t common = common_prefix(kept, generation);
-        bool is_spare = 2 * (uint64_t)common >= MIN(kept->count, generation->prompt_count) ||
-                        (is_full && !kept->next);
-        if (is_spare && common > generation->cached) {
+        bool goes_next = is_full && !kept->next;
+        bool is_spare =
+            goes_next || 2 * (uint64_t)common >= MIN(kept->count, generation->prompt_count);
+        if ((is_spare && common > generation->cached) || (goes_next && !best)) {
             best = kept;
             generation->cached = common;
         }

@@ -86,6 +86,16 @@ def test_generations_share_steps_as_they_come_and_go(vkinfer, folders, reference
     assert follower.report["reused"] == len(prompt) - 2
 
 
+def test_an_unrelated_prompt_takes_the_oldest_cache(daemon, model, reference):
+    for first in range(9):
+        prompt = [first, *some_tokens(12 - first, first)]
+        recordings = daemon.json("status")["pools"]["recordings"]
+        generation = model.generate(prompt, max_new=3)
+        assert list(generation) == reference.greedy(prompt, 3)
+        assert generation.report["reused"] == 0
+    assert daemon.json("status")["pools"]["recordings"] == recordings
+
+
 def test_stop_tokens_and_the_penalty(model, reference):
     expected = reference.greedy(PROMPT, 30, penalty=1.5)
     assert expected != reference.greedy(PROMPT, 30)

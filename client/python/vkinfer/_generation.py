@@ -1,5 +1,6 @@
 """Language models, in token numbers."""
 
+import array
 import ctypes
 from collections.abc import Iterable
 from ctypes import c_int64, c_size_t, c_uint32, pointer
@@ -21,8 +22,12 @@ LARGEST = 2**32 - 1
 
 
 def _token_array(tokens: Iterable[int]) -> "ctypes.Array[c_uint32]":
-    numbers = [check_number("token", token, LARGEST) for token in tokens]
-    return (c_uint32 * len(numbers))(*numbers)
+    numbers = list(tokens)
+    try:
+        packed = array.array("I", numbers)
+    except (TypeError, OverflowError):
+        packed = array.array("I", [check_number("token", token, LARGEST) for token in numbers])
+    return (c_uint32 * len(packed)).from_buffer(packed)
 
 
 class Generation:
@@ -116,13 +121,13 @@ class LanguageModel:
             options.stop_tokens = stop = _token_array(stop_tokens)
             options.stop_count = len(stop)
         if features is not None:
-            array = np.asarray(features)
-            array = np.ascontiguousarray(
-                array, np.float16 if array.dtype.name == "float16" else np.float32
+            given = np.asarray(features)
+            given = np.ascontiguousarray(
+                given, np.float16 if given.dtype.name == "float16" else np.float32
             )
-            dtype, shape = _arrays.DTYPE_NUMBERS[array.dtype], (c_int64 * array.ndim)(*array.shape)
-            options.features = pointer(_library.Tensor(dtype=dtype, rank=array.ndim, shape=shape))
-            options.feature_data = array.ctypes.data
+            dtype, shape = _arrays.DTYPE_NUMBERS[given.dtype], (c_int64 * given.ndim)(*given.shape)
+            options.features = pointer(_library.Tensor(dtype=dtype, rank=given.ndim, shape=shape))
+            options.feature_data = given.ctypes.data
         prompt = _token_array(tokens)
         self.client._connection()
         arguments = (self._model, prompt, len(prompt), options)
