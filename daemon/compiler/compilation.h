@@ -142,6 +142,8 @@ void place_state(struct compilation *c, const struct segment_request *request,
 void choose_layouts(struct compilation *c);
 void pair_products(struct compilation *c);
 void choose_loaders(struct compilation *c);
+/* An append that computes its rows sees its tensors' last axis split as the steps do. */
+void split_for_append(const struct group *group, struct view *output, struct view *inputs);
 void emit_dispatches(struct compilation *c);
 void pack_weights(struct compilation *c);
 /* Orders the dispatches, sets their barriers, and returns each one's level: the number of barriers

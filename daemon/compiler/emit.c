@@ -312,15 +312,6 @@ static void add_loader(struct compilation *c, const struct absorbed_group *absor
             view_for(c, absorbed->operands[i], (struct need){LAYOUT_DENSE});
 }
 
-/* An append that computes its rows sees its tensors' last axis split as the steps do. */
-static void split_like_seed(const struct value *seed, struct view *view) {
-    struct shape shape = seed->shape;
-
-    for (int axis = 0; axis < view->rank - 1; axis++)
-        shape.dims[axis] = view->dims[axis];
-    view_reshape(view, &shape, view);
-}
-
 static bool adds_activation(const struct compilation *c, const struct group *group) {
     for (uint32_t i = 0; i < group->step_count; i++) {
         const struct value *step = group->steps[i];
@@ -378,11 +369,7 @@ static struct dispatch *add_kernel(struct compilation *c, const struct group *gr
 
     for (uint32_t i = 0; i < anchor->input_count; i++)
         inputs[i] = input_view(c, group, i, &problem);
-    if (group->seed && !group->partner) {
-        split_like_seed(group->seed, &problem.output);
-        split_like_seed(group->seed, &inputs[0]);
-        split_like_seed(group->seed, &inputs[2]);
-    }
+    split_for_append(group, &problem.output, inputs);
     if (group->absorbed)
         add_loader(c, group->absorbed, &problem, inputs);
     problem.has_weights = anchor->input_count > 1 && lies_in(c, &inputs[1], SPACE_WEIGHT);

@@ -274,6 +274,22 @@ static void absorb_into_append(struct compilation *c, const struct value *append
     source->absorbed_uses = 1;
 }
 
+static void split_like(const struct value *seed, struct view *view) {
+    struct shape shape = seed->shape;
+
+    for (int axis = 0; axis < view->rank - 1; axis++)
+        shape.dims[axis] = view->dims[axis];
+    view_reshape(view, &shape, view);
+}
+
+void split_for_append(const struct group *group, struct view *output, struct view *inputs) {
+    if (!group->seed || !value_is_kernel(group->anchor, &append_kernel))
+        return;
+    split_like(group->seed, output);
+    split_like(group->seed, &inputs[0]);
+    split_like(group->seed, &inputs[2]);
+}
+
 void choose_loaders(struct compilation *c) {
     ARRAY_FOREACH (item, &c->graph.values) {
         const struct value *value = *item;
