@@ -129,7 +129,7 @@ enum {
     OTHER_REGISTERS = 40, /* for counters, places and what a compiler keeps for itself */
     END_COST_IN_KEYS = 48,
     STEP_QUERIES_MAX = 8,
-    STORED_SCORES_MAX = 1 << 25,
+    STORED_SCORES_MAX = 1 << 26, /* 256 MiB in fp32 */
     WIDE_CANDIDATES = 28,
     PLAIN_CANDIDATES_BESIDE_MATRIX = 2
 };

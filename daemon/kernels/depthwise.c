@@ -7,12 +7,14 @@ extern const struct shader depthwise_shader;
 enum {
     KNOB_LANES,
     KNOB_ACROSS,
-    KNOB_DOWN
+    KNOB_DOWN,
+    KNOB_ROLLED, /* the window is a loop, though it could be unrolled */
 };
 enum {
     UNROLLED_TAPS = 49,
     UNROLLED_STRIDE = 2,
     BLOCK_REGISTERS = 96, /* that a thread needs for two pixels by two */
+    UNROLLED_REGISTERS = 48,
 };
 
 static bool unrolls(const struct problem *problem) {
@@ -55,7 +57,8 @@ static void offer(const struct problem *problem, const struct caps *caps, enum e
                  view_is_aligned(&inputs[0], 1, 8) && view_is_aligned(&inputs[1], 1, 8);
     bool large = unrolls(problem) && has_plenty(problem, caps) && caps->vendor != VENDOR_SOFTWARE &&
                  (caps->registers == 0 || caps->registers >= BLOCK_REGISTERS);
-    struct variant standard = {.knobs = {4, large ? 2 : 1, large ? 2 : 1}};
+    bool rolled = unrolls(problem) && caps->registers != 0 && caps->registers < UNROLLED_REGISTERS;
+    struct variant standard = {.knobs = {4, large ? 2 : 1, large ? 2 : 1, rolled}};
 
     offer_workgroups(variants, caps, EFFORT_OFF, standard, 128, false);
     for (size_t i = 0; i < (unrolls(problem) ? COUNT_OF(blocks) : 1) && effort != EFFORT_OFF; i++) {
@@ -86,7 +89,7 @@ static int prepare(struct launch *launch, struct error *err) {
     launch->constants[DEPTHWISE_EDGES] = edges_of(problem);
     launch->constants[DEPTHWISE_PIXELS_ACROSS] = knobs[KNOB_ACROSS];
     launch->constants[DEPTHWISE_PIXELS_DOWN] = knobs[KNOB_DOWN];
-    if (unrolls(problem)) {
+    if (unrolls(problem) && !knobs[KNOB_ROLLED]) {
         launch->constants[DEPTHWISE_WINDOW_WIDTH] = conv->size[1];
         launch->constants[DEPTHWISE_WINDOW_HEIGHT] = conv->size[0];
         launch->constants[DEPTHWISE_STRIDE_X] = conv->stride[1];
