@@ -17,8 +17,8 @@ static uint32_t bands_of(const struct variant *variant) {
 
 uint32_t attention_row_splits(const struct attention_extent *extent, const struct variant *variant,
                               const struct caps *caps) {
-    uint64_t needed = ceil_div(extent->keys, (uint64_t)ATTENTION_SPLIT_TILES *
-                                                 variant->knobs[ATTENTION_TILE_KEYS]);
+    uint64_t tiles = ceil_div(extent->keys, variant->knobs[ATTENTION_TILE_KEYS]);
+    uint64_t needed = tiles > ATTENTION_UNSPLIT_TILES ? tiles : 1;
     uint64_t room = ceil_div((uint64_t)GROUPS_PER_UNIT * caps->compute_units,
                              extent->batches * extent->queries);
 

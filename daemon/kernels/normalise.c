@@ -16,6 +16,7 @@ enum {
     /* One number for all usual lengths, so that they share a pipeline. */
     DEFAULT_ITEMS = 4,
     DEFAULT_REGISTERS = 96, /* that a thread needs for so many */
+    LONE_ROW_THREADS = 256,
     /* Fewer threads than this read a long row in scattered pieces. */
     COALESCED_TEAM = 8,
     PREFETCHED_ELEMENTS_MAX = 24,
@@ -53,12 +54,27 @@ static uint32_t fitting_team(const struct caps *caps, uint32_t row_items, uint32
     return team;
 }
 
+/* As a decoder's step is. Each then gets a workgroup. */
+static bool is_short_of_rows(const struct problem *problem, const struct caps *caps) {
+    const struct normalise_attributes *attributes = problem->attributes;
+    uint64_t rows = view_count(&problem->output) / row_length(problem);
+
+    return attributes->kind > NORMALISE_LOG_SOFTMAX && caps->vendor != VENDOR_SOFTWARE &&
+           caps->max_invocations >= LONE_ROW_THREADS &&
+           row_length(problem) > 2 * LONE_ROW_THREADS && 4 * rows <= caps->compute_units;
+}
+
 static struct variant default_variant(const struct problem *problem, const struct caps *caps) {
     const struct normalise_attributes *attributes = problem->attributes;
     uint32_t lanes = widest_lanes(problem);
     uint32_t threads = DEFAULT_THREADS;
     uint32_t items = DEFAULT_ITEMS;
 
+    if (is_short_of_rows(problem, caps))
+        return (struct variant){
+            .workgroup = {LONE_ROW_THREADS},
+            .knobs = {4, ceil_div(row_length(problem), (uint64_t)4 * LONE_ROW_THREADS),
+                      LONE_ROW_THREADS}};
     /* The length of a softmax's rows often changes from job to job. */
     if (attributes->kind <= NORMALISE_LOG_SOFTMAX)
         lanes = MIN(lanes, 4);

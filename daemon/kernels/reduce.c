@@ -185,7 +185,7 @@ static uint32_t default_splits(const struct geometry *geometry, const struct cap
 
     if (each > THREAD_LOADS_TO_SPLIT && groups < 2 * (uint64_t)caps->compute_units)
         while (groups * splits < 4 * (uint64_t)caps->compute_units &&
-               each / splits >= 2 * (uint64_t)REDUCE_LOADS)
+               ceil_div(each, splits) > REDUCE_LOADS)
             splits *= 2;
     while (each / splits > THREAD_LOADS_MAX)
         splits *= 2;

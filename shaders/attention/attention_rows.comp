@@ -30,17 +30,39 @@ uint band, across;
 vec4 sum;
 float total, reference;
 
-void attend(vec4 query, uint first_key) {
-    uint own_key = gl_LocalInvocationID.x;
-    float mask = own_key < TILE_KEYS ? mask_at(0, first_key + own_key) : 0;
-    vec4 values[PART_KEYS];
+/* Halves stay packed: converting them would wait for the load. */
+uvec4 fetched_keys[PART_KEYS], fetched_values[PART_KEYS];
+const bool FETCHES_AHEAD = TYPE_2 == F16 && TYPE_3 == F16 && !FEW_REGISTERS;
 
+void fetch_tile(uint first_key) {
     UNROLL(i, PART_KEYS) {
         uint key = key_row(first_key + band + i * BANDS);
-        vec4 part = as_floats(load4_2(4 * (key_start + key * p.key_pitch + min(across, KEY_VECTORS - 1))));
-        values[i] = as_floats(load4_3(4 * (value_start + key * p.value_pitch + min(across, VALUE_VECTORS - 1))));
+        uint key_at = key_start + key * p.key_pitch + min(across, KEY_VECTORS - 1);
+        uint value_at = value_start + key * p.value_pitch + min(across, VALUE_VECTORS - 1);
+        fetched_keys[i] = TYPE_2 == F16 ? pairs_2[key_at].xyxy : quads_2[key_at];
+        fetched_values[i] = TYPE_3 == F16 ? pairs_3[value_at].xyxy : quads_3[value_at];
+    }
+}
+
+vec4 widened(uint type, uvec4 fetched) {
+    return type == F16 ? unpack_halves(fetched.xy) : as_floats(fetched);
+}
+
+void attend(vec4 query, uint first_key, uint next_key) {
+    uint own_key = gl_LocalInvocationID.x;
+    float mask = own_key < TILE_KEYS ? mask_at(0, first_key + own_key) : 0;
+    uvec4 values[PART_KEYS];
+
+    if (!FETCHES_AHEAD)
+        fetch_tile(first_key);
+    UNROLL(i, PART_KEYS) {
+        values[i] = fetched_values[i];
         if (band < BANDS && across < KEY_VECTORS)
-            products[(band + i * BANDS) * PITCH + across] = dot(query, part);
+            products[(band + i * BANDS) * PITCH + across] = dot(query, widened(TYPE_2, fetched_keys[i]));
+    }
+    if (FETCHES_AHEAD) {
+        if (next_key < keys_end())
+            fetch_tile(next_key);
     }
     barrier();
     if (own_key < TILE_KEYS) {
@@ -63,7 +85,7 @@ void attend(vec4 query, uint first_key) {
     UNROLL(i, PART_KEYS) {
         float weight = weight_of(own[i], reference);
         total += weight;
-        sum += weight * values[i];
+        sum += weight * widened(TYPE_3, values[i]);
     }
 }
 
@@ -120,22 +142,26 @@ void main() {
     load_parameters();
     if (workgroup_index() >= frame.group_count)
         return;
-    uint row = workgroup_index() / p.splits, split = workgroup_index() - row * p.splits;
+    /* A short cache needs only the first splits, which then spread over the compute units. */
+    uint rows = frame.group_count / p.splits, split = workgroup_index() / rows, row = workgroup_index() - split * rows;
     find_tile(row, 4);
     band = gl_LocalInvocationID.x / ACROSS;
     across = gl_LocalInvocationID.x % ACROSS;
     vec4 query = as_floats(load4_1(4 * (query_start + first_query * p.query_pitch + min(across, KEY_VECTORS - 1))));
 
     uint seen = keys_end() - min(keys_begin(), keys_end());
-    uint splits = clamp(ceil_div(seen, ATTENTION_SPLIT_TILES * TILE_KEYS), 1, p.splits);
+    uint splits = seen <= ATTENTION_UNSPLIT_TILES * TILE_KEYS ? 1 : min(ceil_div(seen, TILE_KEYS), p.splits);
     if (split >= splits)
         return;
 
     sum = vec4(0);
     total = 0;
     reference = LOWEST_FLOAT;
-    for (uint first_key = keys_begin() + split * TILE_KEYS; first_key < keys_end(); first_key += splits * TILE_KEYS)
-        attend(query, first_key);
+    uint first_key = keys_begin() + split * TILE_KEYS;
+    if (FETCHES_AHEAD)
+        fetch_tile(first_key);
+    for (; first_key < keys_end(); first_key += splits * TILE_KEYS)
+        attend(query, first_key, first_key + splits * TILE_KEYS);
     join_bands(BANDS);
     if (splits > 1) {
         if (!hand_over(row, split, splits))

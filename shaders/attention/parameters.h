@@ -21,8 +21,8 @@ struct attention_parameters {
 /* Of a kernel that splits. */
 #define ATTENTION_SCRATCH_SLOT 6
 #define ATTENTION_COUNTERS_SLOT 7
-/* Fewer tiles are done sooner than a partial result is handed over. */
-#define ATTENTION_SPLIT_TILES 2
+/* So many tiles are done sooner than a partial result is handed over. */
+#define ATTENTION_UNSPLIT_TILES 3
 
 /* Kernel constants. */
 #define ATTENTION_KEY_SIZE 0

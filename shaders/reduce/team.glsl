@@ -109,17 +109,27 @@ partial accumulate(item it, uint first, uint end) {
     return KEPT_INNERMOST || WIDTH == 1 ? result : merge_lanes(result);
 }
 
+/* After merge_lanes() all lanes are alike. Saying so leaves the driver one lane's work. */
+partial as_merged(partial x) {
+    if (KEPT_INNERMOST || IS_8_BYTES(TYPE_1))
+        return x;
+    UNROLL(i, PARTIAL_PACKS)
+        x.packs[i] = x.packs[i - i % LOAD_PACKS].xxxx;
+    return x;
+}
+
 /* Member 0 gets the result of its whole team. Every thread must come here. */
 partial gather_team(partial result) {
     uint apart = KEPT_INNERMOST ? team_count() : 1;
     uint span = apart << p.team_bits;
 
+    result = as_merged(result);
 #ifdef HAVE_SUBGROUPS
     for (; apart < min(span, SUBGROUP); apart *= 2) {
         partial other = nothing();
         UNROLL(i, PARTIAL_PACKS)
             other.packs[i] = subgroupShuffleXor(result.packs[i], apart);
-        result = merge(result, other);
+        result = as_merged(merge(result, other));
     }
 #endif
     if (apart < span) {
@@ -130,7 +140,7 @@ partial gather_team(partial result) {
             partial other = nothing();
             UNROLL(i, PARTIAL_PACKS)
                 other.packs[i] = exchange[i * THREADS + thread + at];
-            result = merge(result, other);
+            result = as_merged(merge(result, other));
         }
     }
     return result;
