@@ -14,6 +14,10 @@ extern const struct shader product_texels_shader, product_few_rows_shader;
 extern const struct shader product_few_rows_matrix_shader;
 
 #define LARGE_PRODUCTS 4e6
+/* In bytes a second. A product then waits more for a load to come back than for its bytes. */
+#define FAST_MEMORY 300e9
+/* A shallower sum waits only once or twice. */
+#define TOUCHED_DEPTH_MIN 512
 
 static void add_batch_axis(struct product_parameters *parameters, int *count, int32_t size,
                            int32_t left_pitch, int32_t right_pitch) {
@@ -227,6 +231,10 @@ static void prepare_tiles(struct launch *launch, const struct product_extent *ex
 
     if (product_uses_matrix(variant->algorithm))
         product_launch_fragments(launch, variant->algorithm == PRODUCT_STREAMED);
+    if (product_uses_matrix(variant->algorithm) && launch->problem->has_weights &&
+        extent->batches == 1 && extent->depth >= TOUCHED_DEPTH_MIN &&
+        caps->bytes_per_second >= FAST_MEMORY)
+        launch->constants[PRODUCT_RIGHT_FORMAT] |= RIGHT_TOUCHED;
     if (variant->algorithm == PRODUCT_PACKED) {
         launch->range_checks |= CHECK_OPERANDS;
         launch->paths |= PATH_PACKED_HALVES;

@@ -86,10 +86,10 @@ struct tile_work {
     double operations; /* that fp32 arithmetic would do in the same time, at its peak */
     double bytes, results, steps;
     double registers, shared_bytes;
-    double further_operations, further_waits; /* that overlap with nothing; waits count loads */
+    double further_operations; /* that overlap with nothing */
 };
 
-/* Rough times, which are good only for comparing variants. */
+/* product_costs.c. Rough times, which are good only for comparing variants. */
 double product_seconds(const struct tile_work *work, const struct variant *variant,
                        const struct caps *caps);
 double product_estimate(const struct product_extent *extent, const struct variant *variant,
@@ -98,6 +98,9 @@ double product_estimate(const struct product_extent *extent, const struct varian
 uint64_t product_tile_count(const struct product_extent *extent, const struct variant *variant);
 /* The bytes that one workgroup leaves for the last of its split. */
 uint64_t product_partial_bytes(const struct variant *variant, const struct caps *caps);
+/* Of 16 bytes, in a row of a tile. */
+uint32_t product_row_vectors(const struct variant *variant);
+uint32_t product_shared_bytes(const struct variant *variant, const struct caps *caps);
 uint64_t product_loop_turns(const struct product_extent *extent, const struct variant *variant);
 
 static inline bool product_has_floats(const struct problem *problem) {

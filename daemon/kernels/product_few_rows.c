@@ -1,5 +1,6 @@
-/* Chooses and launches product_few_rows.comp. It is bound by memory, so a variant is good if it has
- * enough loads in flight on every compute unit. Its knobs are those of tiles. */
+/* Chooses between the two shaders of few_rows.glsl, lists the variants of the plain one, and
+ * launches both. They are bound by memory, so a variant is good if it has enough loads in flight on
+ * every compute unit. Its knobs are those of tiles. */
 #include "kernels/launch.h"
 #include "kernels/loaders.h"
 #include "kernels/product.h"
@@ -95,7 +96,8 @@ static bool find_default(const struct problem *problem, const struct caps *caps,
                          struct variant *ret) {
     struct product_extent extent = product_extent(problem);
     uint64_t loads = column_loads(problem);
-    uint32_t most = caps->vendor == VENDOR_SOFTWARE ? FEW_ROWS_RUN : MEMBERS_MAX;
+    bool is_narrow = extent.columns * extent.batches <= (uint64_t)2 * TEAMS * caps->compute_units;
+    uint32_t most = caps->vendor == VENDOR_SOFTWARE ? FEW_ROWS_RUN : MEMBERS_MAX << is_narrow;
     uint32_t least = MAX(subgroup_of(caps) / TEAMS, FEW_ROWS_RUN);
 
     most = MIN(most, caps->max_invocations / TEAMS);
@@ -127,11 +129,15 @@ static bool has_simple_loader(const struct problem *problem) {
     return !problem->loader || loader_scales_rows(problem->loader);
 }
 
+static bool is_few_and_deep(const struct product_extent *extent) {
+    return extent->rows <= ROWS_MAX && extent->depth >= DEPTH_MIN;
+}
+
 static bool applies(const struct problem *problem, const struct caps *caps) {
     struct product_extent extent = product_extent(problem);
     enum dtype dtype = problem->inputs[0].dtype;
-    bool is_plain = problem->kernel == &matmul_kernel && extent.depth >= DEPTH_MIN &&
-                    extent.rows <= ROWS_MAX && (dtype == DTYPE_F16 || dtype == DTYPE_F32);
+    bool is_plain = problem->kernel == &matmul_kernel && is_few_and_deep(&extent) &&
+                    (dtype == DTYPE_F16 || dtype == DTYPE_F32);
 
     if (!has_simple_loader(problem))
         return false;
@@ -141,9 +147,8 @@ static bool applies(const struct problem *problem, const struct caps *caps) {
 }
 
 bool product_has_few_rows(const struct product_extent *extent, const struct caps *caps) {
-    return extent->rows <= ROWS_MAX && extent->depth >= DEPTH_MIN &&
-           !product_lacks_registers(caps) && extent->depth < caps->max_loop_turns &&
-           subgroup_of(caps) <= caps->max_invocations;
+    return is_few_and_deep(extent) && !product_lacks_registers(caps) &&
+           extent->depth < caps->max_loop_turns && subgroup_of(caps) <= caps->max_invocations;
 }
 
 static void offer_tuned(const struct problem *problem, const struct caps *caps, enum effort effort,
@@ -195,13 +200,14 @@ static void offer_plain(const struct problem *problem, const struct caps *caps, 
         move_to_front(variants, others);
 }
 
-/* One row of floats needs no more arithmetic than plain threads have time for. */
+/* Plain threads keep up with one row, and are quicker to normalise it or unpack its weights. */
 static bool prefers_matrix(const struct problem *problem, const struct caps *caps) {
     struct product_extent extent = product_extent(problem);
 
-    return caps->vendor != VENDOR_SOFTWARE && extent.rows <= caps->matrix.m &&
-           (is_quantised(problem) ||
-            (extent.rows > 1 && extent.columns * extent.depth >= DEFAULT_WEIGHTS_MIN));
+    return caps->vendor != VENDOR_SOFTWARE &&
+           (extent.rows > 1 || (problem->blocked && !problem->loader)) &&
+           extent.rows <= caps->matrix.m &&
+           (is_quantised(problem) || extent.columns * extent.depth >= DEFAULT_WEIGHTS_MIN);
 }
 
 void product_offer_few_rows(const struct problem *problem, const struct caps *caps,
@@ -211,11 +217,14 @@ void product_offer_few_rows(const struct problem *problem, const struct caps *ca
     offer_plain(problem, caps, effort, variants);
 
     size_t others = variants->count;
+    bool leads = prefers_matrix(problem, caps);
     if (extent.rows > TUNED_ROWS_MAX || extent.depth < DEPTH_MIN || !has_simple_loader(problem) ||
-        (effort == EFFORT_OFF && !prefers_matrix(problem, caps)))
+        (effort == EFFORT_OFF && !leads))
         return;
-    product_offer_few_rows_matrix(problem, caps, effort, load_width(problem, 8), variants);
-    if (prefers_matrix(problem, caps))
+    product_offer_few_rows_matrix(problem, caps,
+                                  leads || effort == EFFORT_HEAVY ? effort : EFFORT_OFF,
+                                  load_width(problem, 8), variants);
+    if (leads)
         move_to_front(variants, others);
 }
 

@@ -4,12 +4,11 @@
 #include "kernels/quantised_product.h"
 
 enum {
-    FRAGMENTS_MAX = 4,
+    FRAGMENTS_MAX = 2,
     SUBGROUPS_MAX = 32,
     STEPS_MAX = 8,
     /* Of a thread's loads in flight, in words. */
     FETCHED_WORDS = 64,
-    FETCHED_WORDS_MAX = 128,
     /* As far as the shader shuffles. */
     K_LANES_MAX = 8,
 };
@@ -88,19 +87,19 @@ static bool fits(const struct layer *layer, const struct variant *variant) {
            2 * count_steps(layer) < caps->max_loop_turns;
 }
 
-/* Wide tiles read the left operand less often, if there are enough of them. Then each compute unit
- * gets about sixteen subgroups. */
+/* Each compute unit gets up to 32 subgroups. Packed weights keep those busy with one load each. */
 static struct variant find_default(const struct layer *layer) {
-    uint64_t units = layer->caps->compute_units;
     uint64_t tiles = ceil_div(layer->extent.columns, layer->caps->matrix.n) * layer->extent.batches;
-    uint32_t fragments = tiles >= 3 * units / 2 ? 2 : 1;
+    uint32_t words = layer->loaded > 8 ? 0 : FETCHED_WORDS;
     uint32_t subgroups = SUBGROUPS_MAX / 2;
-    struct variant variant = variant_of(layer, fragments, subgroups, FETCHED_WORDS);
+    struct variant variant = variant_of(layer, 1, subgroups, words);
 
-    while (subgroups > 1 && (!fits(layer, &variant) ||
-                             (subgroups > 4 && tiles / fragments * subgroups > 16 * units))) {
+    while (subgroups > 1 &&
+           (!fits(layer, &variant) ||
+            (subgroups > 4 &&
+             tiles * subgroups > (uint64_t)SUBGROUPS_MAX * layer->caps->compute_units))) {
         subgroups /= 2;
-        variant = variant_of(layer, fragments, subgroups, FETCHED_WORDS);
+        variant = variant_of(layer, 1, subgroups, words);
     }
     return variant;
 }
@@ -122,8 +121,8 @@ void product_offer_few_rows_matrix(const struct problem *problem, const struct c
         return;
     uint32_t most = caps->vendor == VENDOR_SOFTWARE ? 2 : SUBGROUPS_MAX;
     for (uint32_t fragments = 1; fragments <= FRAGMENTS_MAX; fragments *= 2) {
-        for (uint32_t subgroups = most; subgroups >= 2; subgroups /= 2) {
-            for (uint32_t words = FETCHED_WORDS / 2; words <= FETCHED_WORDS_MAX; words *= 2) {
+        for (uint32_t subgroups = most; subgroups >= MIN(most, 4); subgroups /= 2) {
+            for (uint32_t words = FETCHED_WORDS / 2; words <= FETCHED_WORDS; words *= 2) {
                 struct variant variant = variant_of(&layer, fragments, subgroups, words);
                 variant.baked = 1;
                 if (fits(&layer, &variant) && subgroups * words <= 1024)

@@ -1,9 +1,8 @@
-/* Which tiles suit a product, and a rough model of their cost that picks the default and decides
- * which are worth measuring. */
+/* Which tiles suit a product. Their estimates pick the default, and decide which are worth
+ * measuring. */
 #include <math.h>
 
 #include "kernels/launch.h"
-#include "kernels/loaders.h"
 #include "kernels/product.h"
 #include "kernels/quantised_product.h"
 #include "kernels/shortlist.h"
@@ -18,6 +17,7 @@ enum {
     PLAIN_CANDIDATES_BESIDE_MATRIX = 1,
     PLAIN_CANDIDATES_BESIDE_PACKED = 3,
     PLAIN_DEFAULTS_TRIED = 5,
+    STREAMED_DEPTH_MIN = 384,
 };
 
 /* Wider weights are a vocabulary's, which a Gather may share if they stay in rows. */
@@ -70,14 +70,14 @@ static struct variant variant_of(const struct tile *tile, uint32_t algorithm,
     };
 }
 
-static uint32_t row_vectors_of(const struct variant *variant) {
+uint32_t product_row_vectors(const struct variant *variant) {
     return variant->knobs[KNOB_TILE_DEPTH] / (product_stages_halves(variant->algorithm) ? 8 : 4);
 }
 
-static uint32_t shared_bytes(const struct variant *variant, const struct caps *caps) {
+uint32_t product_shared_bytes(const struct variant *variant, const struct caps *caps) {
     const uint32_t *knobs = variant->knobs;
     bool matrix = product_uses_matrix(variant->algorithm);
-    uint32_t row_bytes = (row_vectors_of(variant) + 1) * 16;
+    uint32_t row_bytes = (product_row_vectors(variant) + 1) * 16;
     uint32_t staged_columns = variant->algorithm == PRODUCT_STREAMED ? 0 : knobs[KNOB_TILE_COLUMNS];
     uint32_t tiles = knobs[KNOB_STAGES] * (knobs[KNOB_TILE_ROWS] + staged_columns) * row_bytes;
     uint32_t strips = matrix ? variant->workgroup[0] / caps->subgroup_size * caps->matrix.m *
@@ -88,7 +88,7 @@ static uint32_t shared_bytes(const struct variant *variant, const struct caps *c
 }
 
 static uint32_t thread_loads(const struct variant *variant, uint32_t rows) {
-    return ceil_div((uint64_t)rows * row_vectors_of(variant), variant->workgroup[0]);
+    return ceil_div((uint64_t)rows * product_row_vectors(variant), variant->workgroup[0]);
 }
 
 /* The least that a thread needs: its sums, their operands, and its loads with their addresses. */
@@ -142,8 +142,8 @@ static bool tile_fits(const struct tile *tile, const struct variant *variant,
     return (caps->vendor != VENDOR_SOFTWARE || tile->use >= ANYWHERE) &&
            has_registers_for(tile, variant, caps) &&
            variant->workgroup[0] <= caps->max_invocations &&
-           variant->workgroup[0] % row_vectors_of(variant) == 0 &&
-           shared_bytes(variant, caps) <= caps->max_shared_bytes;
+           variant->workgroup[0] % product_row_vectors(variant) == 0 &&
+           product_shared_bytes(variant, caps) <= caps->max_shared_bytes;
 }
 
 static bool can_normalise(const struct variant *variant, const struct caps *caps) {
@@ -169,81 +169,14 @@ static bool suits(const struct product_extent *extent, const struct variant *var
                 PARTIAL_BYTES_MAX);
 }
 
-/* A unit's share of the workgroups takes the longest of its arithmetic, its loads, and the waits
- * that too few resident workgroups cannot hide. */
-double product_seconds(const struct tile_work *work, const struct variant *variant,
-                       const struct caps *caps) {
-    const double load_latency = 0.45e-6;
-    const double step_latency = 0.06e-6;
-    const double split_latency = variant->baked ? 1.5e-6 : 5e-6;
-    double splits = variant->knobs[KNOB_SPLITS];
-    double units = MAX(caps->compute_units, 1);
-    double share = ceil(work->tiles * splits / units);
-    double traffic =
-        (work->bytes + work->results * (splits > 1 ? 8 : 2)) / (2 * caps->bytes_per_second / units);
-    double busy = share * (fmax(work->operations / (caps->flops / units), traffic) +
-                           work->further_operations / (caps->flops / units));
-
-    double resident =
-        fmin(fmax(floor(65536 / work->registers), 1), 2.0 * 65536 / work->shared_bytes);
-    double loads = 1 + ceil(work->steps / MAX(variant->knobs[KNOB_PREFETCH], 1));
-    double waits = load_latency * (loads + work->further_waits) + step_latency * work->steps +
-                   (splits > 1 ? split_latency + splits * work->results * 4 / 50e9 : 0);
-    double waiting = ceil(share / resident) * waits;
-    return fmax(busy, waiting) + 0.5 * fmin(busy, waiting);
-}
-
-/* The time of a multiplication, over that at the peak rate of fp32. Small parts spend theirs
- * reading shared memory. */
-static double slowdown(const struct variant *variant, const struct caps *caps) {
-    const uint32_t *knobs = variant->knobs;
-    double reuse = 1.0 / knobs[KNOB_PART_ROWS] + 1.0 / knobs[KNOB_PART_COLUMNS];
-
-    if (product_uses_matrix(variant->algorithm))
-        return (1 + 22 * reuse) * caps->flops / caps->matrix_flops;
-    /* A run takes three instructions to join its sum. */
-    if (variant->algorithm == PRODUCT_PACKED)
-        return (1 + 2 * reuse) / 2 + 3.0 / MIN(knobs[KNOB_TILE_DEPTH], PACKED_RUN);
-    return 1 + 2 * reuse;
-}
-
-double product_estimate(const struct product_extent *extent, const struct variant *variant,
-                        const struct caps *caps) {
-    const uint32_t *knobs = variant->knobs;
-    double rows = knobs[KNOB_TILE_ROWS];
-    double columns = knobs[KNOB_TILE_COLUMNS];
-    double splits = knobs[KNOB_SPLITS];
-    double steps = ceil(ceil((double)extent->depth / knobs[KNOB_TILE_DEPTH]) / splits);
-    double depth = steps * knobs[KNOB_TILE_DEPTH];
-    /* Subgroups above one another each stream the same columns. */
-    double column_reads = variant->algorithm == PRODUCT_STREAMED ? rows / knobs[KNOB_PART_ROWS] : 1;
-    struct tile_work work = {
-        .tiles = (double)product_tile_count(extent, variant),
-        .operations = 2 * rows * columns * depth * slowdown(variant, caps),
-        .bytes = (rows + columns * column_reads) * steps * row_vectors_of(variant) * 16,
-        .results = rows * columns,
-        .steps = steps,
-        .registers = rows * columns * (variant->algorithm == PRODUCT_PACKED ? 2 : 1) +
-                     (rows + columns) * knobs[KNOB_TILE_DEPTH] * knobs[KNOB_PREFETCH] / 2 +
-                     48.0 * variant->workgroup[0],
-        .shared_bytes = shared_bytes(variant, caps),
-    };
-
-    if (product_loop_turns(extent, variant) > caps->max_loop_turns)
-        return 1e6 / splits;
-    if (extent->loader)
-        work.further_operations = rows * depth * loader_operations(extent->loader);
-    if (product_normalises(extent))
-        work.further_waits = ceil((steps - knobs[KNOB_PREFETCH]) / 4);
-    return product_seconds(&work, variant, caps);
-}
-
 static bool is_default(const struct tile *tile, const struct product_extent *extent,
                        const struct variant *variant, const struct caps *caps) {
+    if (variant->algorithm == PRODUCT_STREAMED)
+        return tile->use == DEFAULT && caps->registers == 0;
     /* Except on NVIDIA's, one workgroup may have all of a unit's shared memory, and be alone there.
      */
     if (caps->registers != 0 && tile->use != ANYWHERE &&
-        shared_bytes(variant, caps) > caps->max_shared_bytes / 2)
+        product_shared_bytes(variant, caps) > caps->max_shared_bytes / 2)
         return false;
     return tile->use == NORMALISING ? product_normalises(extent) : tile->use != TUNED;
 }
@@ -291,14 +224,10 @@ bool product_has_matrix_shader(const struct caps *caps) {
            caps->matrix.n % 4 == 0;
 }
 
-/* Its weights become halves or floats on their way to shared memory, so they cannot be streamed. */
-static bool unpacks(const struct problem *problem) {
-    return problem->kernel == &quantised_matmul_kernel || problem->inputs[1].dtype == DTYPE_I8;
-}
-
 static bool can_use_matrix(const struct problem *problem, const struct caps *caps) {
     return product_has_matrix_shader(caps) && problem->inputs[0].dtype == DTYPE_F16 &&
-           (problem->inputs[1].dtype == DTYPE_F16 || unpacks(problem));
+           (problem->inputs[1].dtype == DTYPE_F16 || problem->inputs[1].dtype == DTYPE_I8 ||
+            problem->kernel == &quantised_matmul_kernel);
 }
 
 /* The products for each element that is read or written, but for the weights. */
@@ -322,6 +251,19 @@ static bool can_pack(const struct problem *problem, const struct caps *caps) {
            !(conv && conv->exact) && problem->inputs[0].dtype == DTYPE_F16 &&
            problem->inputs[1].dtype == DTYPE_F16 && product_is_large(problem) &&
            intensity(problem) >= PACKED_INTENSITY_MIN;
+}
+
+/* Streams gain nothing where they must unpack. And few of them fit a compute unit, so after a short
+ * sum nothing hides their waits for the program's operands. */
+static void offer_matrix_default(const struct problem *problem, const struct product_extent *extent,
+                                 const struct caps *caps, struct variants *variants) {
+    product_offer_tiles(extent, caps, PRODUCT_MATRIX, 1, false, variants);
+    if (problem->inputs[1].dtype == DTYPE_F16 && extent->depth >= STREAMED_DEPTH_MIN)
+        product_offer_tiles(extent, caps, PRODUCT_STREAMED, 1, false, variants);
+    if (variants->count == 2 && product_estimate(extent, &variants->items[1], caps) <
+                                    product_estimate(extent, &variants->items[0], caps))
+        variants->items[0] = variants->items[1];
+    variants->count = MIN(variants->count, 1);
 }
 
 /* The plain default stays, as a candidate. */
@@ -369,7 +311,7 @@ void product_offer(const struct problem *problem, const struct caps *caps, enum 
     bool matrix = can_use_matrix(problem, caps);
     bool packed = can_pack(problem, caps);
     if (matrix)
-        product_offer_tiles(&extent, caps, PRODUCT_MATRIX, 1, false, variants);
+        offer_matrix_default(problem, &extent, caps, variants);
     if (variants->count == 0)
         product_offer_tiles(&extent, caps, PRODUCT_TILED, 1, false, variants);
     if (packed && !matrix && caps->vendor != VENDOR_SOFTWARE && variants->count == 1)
@@ -379,7 +321,7 @@ void product_offer(const struct problem *problem, const struct caps *caps, enum 
 
     if (matrix)
         product_offer_tiles(&extent, caps, PRODUCT_MATRIX, limit, true, variants);
-    if (matrix && problem->kernel != &conv_kernel && !unpacks(problem))
+    if (matrix)
         product_offer_tiles(&extent, caps, PRODUCT_STREAMED,
                             effort == EFFORT_HEAVY ? limit : STREAMED_CANDIDATES, true, variants);
     /* Some devices' matrix units lose to plain code, so a little of that is always tried. */
@@ -407,8 +349,7 @@ bool product_accepts(const struct problem *problem, const struct caps *caps,
         (variant->algorithm != PRODUCT_TILED && !product_stages_halves(variant->algorithm)) ||
         (variant->algorithm == PRODUCT_PACKED && !can_pack(problem, caps)) || variant->baked > 1 ||
         (product_uses_matrix(variant->algorithm) && !can_use_matrix(problem, caps)) ||
-        (variant->algorithm == PRODUCT_STREAMED && unpacks(problem)) || splits == 0 ||
-        splits > split_counts[COUNT_OF(split_counts) - 1])
+        splits == 0 || splits > split_counts[COUNT_OF(split_counts) - 1])
         return false;
     for (const struct tile *tile = tiles; tile < tiles + tile_count; tile++) {
         struct variant listed = variant_of(tile, variant->algorithm, caps, splits);

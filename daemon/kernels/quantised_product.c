@@ -60,6 +60,7 @@ const struct kernel quantised_matmul_kernel = {
     .name = "quantised_matmul",
     .shaders = {[PRODUCT_TILED] = &product_tiled_shader,
                 [PRODUCT_MATRIX] = &product_matrix_shader,
+                [PRODUCT_STREAMED] = &product_matrix_shader,
                 [PRODUCT_FEW_ROWS] = &product_few_rows_shader,
                 [PRODUCT_FEW_ROWS_MATRIX] = &product_few_rows_matrix_shader},
     .program_operands = SLOTS - 1 - PRODUCT_COUNTERS_SLOT,

@@ -34,3 +34,6 @@ struct check {
 /* Each ends with a row that has no name. */
 extern const struct check element_checks[], product_checks[], reduction_checks[], index_checks[],
     sampling_checks[], repeat_checks[], picture_checks[];
+
+/* What a layer norm or an RMS norm gives before its scale. `y` may be `row`. */
+void normalise_row(const double *row, int64_t count, bool centres, double *y);

@@ -7,8 +7,6 @@
 #include "kernels/quantised_product.h"
 #include "selftest/checks.h"
 
-#define NORM_EPSILON 1e-5
-
 /* Adds a times b to y. The sizes are the rows, the columns and the depth. */
 static void multiply(double *y, const double *a, const double *b, const int64_t *sizes) {
     for (int64_t row = 0; row < sizes[0]; row++)
@@ -92,16 +90,12 @@ static double *normalised_rows(struct sample *s, const struct operand *x,
     int64_t depth = scale->count;
     double *a = sample_scratch(s, x->count);
 
-    for (int64_t first = 0; first < x->count; first += depth) {
-        double mean = 0;
-        double variance = 0;
-        for (int64_t i = first; i < first + depth; i++)
-            mean += centres * (a[i] = fmax(x->values[i], 0)) / (double)depth;
-        for (int64_t i = first; i < first + depth; i++)
-            variance += pow(a[i] - mean, 2) / (double)depth;
-        for (int64_t i = first; i < first + depth; i++)
-            a[i] = (a[i] - mean) / sqrt(variance + NORM_EPSILON) * scale->values[i - first];
-    }
+    for (int64_t i = 0; i < x->count; i++)
+        a[i] = fmax(x->values[i], 0);
+    for (int64_t first = 0; first < x->count; first += depth)
+        normalise_row(a + first, depth, centres, a + first);
+    for (int64_t i = 0; i < x->count; i++)
+        a[i] *= scale->values[i % depth];
     return a;
 }
 
@@ -284,13 +278,17 @@ const struct check product_checks[] = {
     {"matmul", matmul, &matmul_kernel, CHECK_BOTH | EVERY_WAY, {141, 136, 288}},
     {"split matmul", matmul, &matmul_kernel, CHECK_BOTH, {5, 24, 4100}},
     {"matmul of few rows", matmul, &matmul_kernel, CHECK_BOTH, {3, 136, 992}},
+    {"deep matmul", matmul, &matmul_kernel, CHECK_FP16, {37, 72, 1056}},
     {"4-bit matmul", quantised_matmul, &quantised_matmul_kernel, CHECK_BOTH, {41, 36, 288}},
     {"4-bit matmul of one row", quantised_matmul, &quantised_matmul_kernel, CHECK_BOTH | CHECK_SHORT,
      {1, 37, 1120}},
+    {"4-bit matmul of few rows", quantised_matmul, &quantised_matmul_kernel, CHECK_FP16 | CHECK_SHORT,
+     {5, 37, 1120}},
     {"matmul after a norm", normalised_matmul, &matmul_kernel, CHECK_FP16, {21, 40, 96}},
     {"matmul with a loader", loading_matmul, &matmul_kernel, CHECK_BOTH, {37, 72}},
     {"gated unit", gated_unit, &matmul_kernel, CHECK_FP16, {21, 44, 96}},
     {"gated unit of one row", gated_unit, &matmul_kernel, CHECK_BOTH, {1, 44, 1096}},
+    {"gated unit of few rows", gated_unit, &matmul_kernel, CHECK_FP16, {6, 68, 1096}},
     {"int32 matmul", integer_matmul, &matmul_kernel, CHECK_FP32 | CHECK_EXACT, {19, 23, 37}},
     {"byte matmul", byte_matmul, &byte_matmul_kernel, CHECK_FP32 | CHECK_EXACT | EVERY_WAY,
      {141, 136, 288}},

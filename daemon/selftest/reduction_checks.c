@@ -63,11 +63,11 @@ static void positions_of_maxima(struct sample *s) {
         *y++ = (double)largest_of(row, columns);
 }
 
-static void standardise(const double *row, int64_t count, double *y) {
+void normalise_row(const double *row, int64_t count, bool centres, double *y) {
     double mean = 0;
     double variance = 0;
 
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count && centres; i++)
         mean += row[i] / (double)count;
     for (int64_t i = 0; i < count; i++)
         variance += pow(row[i] - mean, 2) / (double)count;
@@ -84,7 +84,7 @@ static void layer_norm(struct sample *s) {
     sample_node(s, "LayerNormalization", OPERANDS(x, scale, shift));
     double *y = sample_expect(s, x->shape);
     for (int64_t first = 0; first < x->count; first += columns)
-        standardise(x->values + first, columns, y + first);
+        normalise_row(x->values + first, columns, true, y + first);
     for (int64_t i = 0; i < x->count; i++)
         y[i] = y[i] * scale->values[i % columns] + shift->values[i % columns];
 }

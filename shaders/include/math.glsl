@@ -14,13 +14,17 @@ vec4 with_sign_of(vec4 magnitude, vec4 x) {
     return as_floats(from_floats(magnitude) ^ from_floats(x) & 0x80000000u);
 }
 
+bvec4 either(bvec4 x, bvec4 y) {
+    return mix(x, bvec4(true), y);
+}
+
 /* NaN if either is. */
 vec4 minimum(vec4 x, vec4 y) {
-    return select_where(is_nan(y), y, select_where(lessThan(y, x), y, x));
+    return select_where(either(is_nan(y), lessThan(y, x)), y, x);
 }
 
 vec4 maximum(vec4 x, vec4 y) {
-    return select_where(is_nan(y), y, select_where(lessThan(x, y), y, x));
+    return select_where(either(is_nan(y), lessThan(x, y)), y, x);
 }
 
 /* Drivers drop a conversion that is undone at once. They cannot know that dispatches are one

@@ -39,14 +39,14 @@ uint column_start(uint column) {
 
 struct weights {
     uvec4 words;
-    vec2 block;
+    uvec2 block;
 };
 
 /* LOADED of them. */
 weights load_weights(uint start, uint k) {
     if (!UNPACKS) {
         uint at = start + right_depth(k) / CHUNK;
-        return weights(TYPE_2 == F16 && CHUNK == 4 ? pairs_2[at].xyxy : quads_2[at], vec2(1, 0));
+        return weights(TYPE_2 == F16 && CHUNK == 4 ? pairs_2[at].xyxy : quads_2[at], uvec2(0));
     }
     uint at = word_of(start, k);
     uvec4 words;

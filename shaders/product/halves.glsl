@@ -46,12 +46,14 @@ uvec4 without_padding(uvec4 vector, uint k, bool left) {
 }
 
 /* A half from 1024 on counts in steps of 1, so a byte in its low bits needs no conversion. */
+uvec2 widen_word(uint word) {
+    f16vec2 even = unpackFloat2x16(word & 0xff00ffu ^ IN_REGISTER(0x64806480u)) - float16_t(1024 + 128);
+    f16vec2 odd = unpackFloat2x16(word >> 8 & 0xff00ffu ^ IN_REGISTER(0x64806480u)) - float16_t(1024 + 128);
+    return uvec2(packFloat2x16(f16vec2(even.x, odd.x)), packFloat2x16(f16vec2(even.y, odd.y)));
+}
+
 uvec4 widen_bytes(uvec4 vector) {
-    uvec4 pairs = (vector.xxyy ^ 0x80808080u) >> uvec4(0, 16, 0, 16);
-    uvec4 raised = pairs & 0xffu | (pairs & 0xff00u) << 8 | 0x64006400u;
-    UNROLL(i, 4)
-        vector[i] = packFloat2x16(unpackFloat2x16(raised[i]) - float16_t(1024 + 128));
-    return vector;
+    return uvec4(widen_word(vector.x), widen_word(vector.y));
 }
 
 uvec4 run_loader_on_halves(uvec4 vector, uint ring) {

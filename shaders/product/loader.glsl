@@ -34,6 +34,20 @@ void load_loader_operands(uint channel, uint width, inout loader_operands operan
         LOAD_LOADER_OPERAND(FIRST_LOADER_SLOT + 1, channel, width, operands.second)
 }
 
+/* Spelt out, since NVIDIA's compiler leaves a loop over the steps as an interpreter. The usual two
+ * avoid run_step(), whose copies can make a product so long that its sums leave the registers. */
+#define LOADER_STEP_IS(i, code) ((STEP_OPCODE(LOADER_STEP_##i) ^ (code) | TYPE_BITS(LOADER_STEP_##i) & ~(1u << F32 | 1u << F16)) == 0u)
+#define LOADER_ARGUMENT(i, n) as_floats(registers[STEP_ARGUMENT(LOADER_STEP_##i, n)])
+#define RUN_LOADER_STEP(i) \
+    if (LOADER_STEP_COUNT > i) { \
+        if (LOADER_STEP_IS(i, OP_MUL)) \
+            registers[REGISTER_STEPS + i] = last = from_floats(LOADER_ARGUMENT(i, 0) * LOADER_ARGUMENT(i, 1)); \
+        else if (LOADER_STEP_IS(i, OP_ADD)) \
+            registers[REGISTER_STEPS + i] = last = from_floats(LOADER_ARGUMENT(i, 0) + LOADER_ARGUMENT(i, 1)); \
+        else \
+            RUN(run_step, i, LOADER_STEP_##i) \
+    }
+
 vec4 run_loader(vec4 x, loader_operands operands, uint pack) {
     uvec4 registers[REGISTER_STEPS + LOADER_STEPS];
     registers[0] = from_floats(x);
@@ -44,15 +58,9 @@ vec4 run_loader(vec4 x, loader_operands operands, uint pack) {
     registers[REGISTER_IMMEDIATES + 2] = uvec4(LOADER_IMMEDIATE_2);
     registers[REGISTER_IMMEDIATES + 3] = uvec4(LOADER_IMMEDIATE_3);
 
-    uint steps[LOADER_STEPS] = uint[](LOADER_STEP_0, LOADER_STEP_1, LOADER_STEP_2, LOADER_STEP_3,
-                                      LOADER_STEP_4, LOADER_STEP_5, LOADER_STEP_6, LOADER_STEP_7);
     uvec4 last = registers[0];
-    UNROLL(i, LOADER_STEP_COUNT) {
-        uint step = steps[i];
-        last = run_step(step, registers[STEP_ARGUMENT(step, 0)], registers[STEP_ARGUMENT(step, 1)],
-                        registers[STEP_ARGUMENT(step, 2)]);
-        registers[REGISTER_STEPS + i] = last;
-    }
+    RUN_LOADER_STEP(0) RUN_LOADER_STEP(1) RUN_LOADER_STEP(2) RUN_LOADER_STEP(3)
+    RUN_LOADER_STEP(4) RUN_LOADER_STEP(5) RUN_LOADER_STEP(6) RUN_LOADER_STEP(7)
     return as_floats(last);
 }
 

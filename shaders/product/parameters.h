@@ -33,9 +33,10 @@ struct product_parameters {
 #define PRODUCT_RIGHT_FORMAT 22
 #define PRODUCT_KNOBS 5 /* the variant's knobs, from here on */
 
-/* The right operand's format. All but the first two are for unpacking.glsl. */
-#define RIGHT_BLOCKED 1u /* it lies in blocks */
-#define RIGHT_PAIRED 2u  /* a result has two sums, whose columns are half of all columns apart */
+/* The right operand's format. All but the first three are for unpacking.glsl. */
+#define RIGHT_BLOCKED 1u  /* it lies in blocks */
+#define RIGHT_PAIRED 2u   /* a result has two sums, whose columns are half of all columns apart */
+#define RIGHT_TOUCHED 16u /* it may be asked for as a whole, before the sum */
 #define RIGHT_ZERO_POINTS 4u
 #define RIGHT_TABLED 8u
 #define RIGHT_BITS_AT 8         /* a byte: those of a weight, or 0 for floats */

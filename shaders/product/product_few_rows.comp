@@ -28,7 +28,7 @@ float sums[ROWS * COLUMNS], squares[ROWS];
 vec4 four_weights(weights w, uint pack, uint k) {
     if (UNPACKS) {
         uint word = pack * BITS / 8;
-        return unpack_four(w.words[word], 4 * pack - word * 32 / max(BITS, 1), w.block.y);
+        return unpack_four(w.words[word], 4 * pack - word * 32 / max(BITS, 1), zero_of(w.block));
     }
     return real_channels(widen_four(TYPE_2, pack == 0 ? w.words : w.words.zwzw), k + 4 * pack);
 }
@@ -67,7 +67,7 @@ void multiply(weights loaded[COLUMNS], uint k) {
         }
     }
     UNROLL(i, ROWS * COLUMNS)
-        sums[i] = UNPACKS ? fma(parts[i], loaded[i % COLUMNS].block.x, sums[i]) : parts[i];
+        sums[i] = UNPACKS ? fma(parts[i], scale_of(loaded[i % COLUMNS].block), sums[i]) : parts[i];
 }
 
 /* Steps past the end load what the first does, so that no load is behind a branch. */

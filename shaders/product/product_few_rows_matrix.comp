@@ -11,6 +11,7 @@
  * A thread loads LOADED neighbours along k, which are not the ones that it would hold. The order of a
  * sum is free, so it keeps them, and takes the same from the left operand. For that, both operands'
  * fragments must deal k to the threads alike, or a thread must hold all of the right one's. */
+#define UNPACKS_TO_HALVES
 #include "shaders/product/few_rows.glsl"
 
 KERNEL_CONSTANT(PRODUCT_FRAGMENT) uint FRAGMENT_ROWS = 16;
@@ -42,23 +43,23 @@ float squares[LIVE_ROWS], factors[LIVE_ROWS];
 uvec4 left_fetched[STEPS * LIVE_ROWS * VECTORS];
 weights right_fetched[STEPS * LINES];
 SUM sums[FRAGMENTS];
-bool misfits = false;
 
-uvec4 load_left(uint row, uint k) {
+uvec4 load_left(uint row, uint k, uint which) {
     uvec4 vector = uvec4(0);
     if (k < p.channels && held_row(row) < ROWS)
-        vector = quads_1[left_rows[row] + k / 8];
+        vector = quads_1[left_rows[row] + k / 8 + which];
     return vector;
 }
 
+/* Past the end, the left operand is zeros. Codes may then be any, but halves may not be infinite. */
 void fetch(uint step, uint k) {
     UNROLL(line, LINES) {
-        right_fetched[step * LINES + line] = weights(uvec4(0), vec2(0));
-        if (k < p.channels)
-            right_fetched[step * LINES + line] = load_weights(right_rows[line], k);
+        right_fetched[step * LINES + line] = weights(uvec4(0), uvec2(0));
+        if (UNPACKS || k < p.channels)
+            right_fetched[step * LINES + line] = load_weights(right_rows[line], UNPACKS ? min(k, p.channels - LOADED) : k);
     }
     UNROLL(i, LIVE_ROWS * VECTORS)
-        left_fetched[step * LIVE_ROWS * VECTORS + i] = load_left(i / VECTORS, k + i % VECTORS * 8);
+        left_fetched[step * LIVE_ROWS * VECTORS + i] = load_left(i / VECTORS, k, i % VECTORS);
 }
 
 float squares_of(uvec4 vector) {
@@ -90,7 +91,7 @@ void measure_rows(uint first_k) {
     for (uint k = first_k + STEPS * STRIDE; k < p.channels; k += STEPS * STRIDE) {
         UNROLL(i, STEPS * LIVE_ROWS * VECTORS) {
             uint row = i / VECTORS % LIVE_ROWS;
-            squares[row] += squares_of(load_left(row, k + i / (LIVE_ROWS * VECTORS) * STRIDE + i % VECTORS * 8));
+            squares[row] += squares_of(load_left(row, k + i / (LIVE_ROWS * VECTORS) * STRIDE, i % VECTORS));
         }
     }
     REPEAT(LIVE_ROWS, share_squares)
@@ -119,19 +120,10 @@ void normalise(uint step, uint k) {
     }
 }
 
-/* Two weights come out of a word at once: one from each of its halves. As in unpack_four(), a field
- * stays where it is and gets an exponent. The scale is that of the whole range of codes, since a
- * step's may be too small for a half. */
+/* A word's two halves give a pair of weights. */
 f16vec2 pair_of(weights w, uint pair) {
-    uint word = w.words[pair / (WORD_WEIGHTS / 2)], place = pair % (WORD_WEIGHTS / 2) * BITS;
-    if (!UNPACKS)
-        return unpackFloat2x16(word);
-
-    float range = float(1u << BITS);
-    uint exponent = 25 - BITS - place % 8 << 10;
-    uint raised = word >> (place & 8u) & ((1u << BITS) - 1 << place % 8) * 0x10001u | exponent * 0x10001u;
-    precise f16vec2 codes = unpackFloat2x16(raised) - float16_t((float(1024 >> place % 8) + w.block.y) / range);
-    return codes * float16_t(w.block.x * range);
+    uint word = w.words[pair / (WORD_WEIGHTS / 2)];
+    return UNPACKS ? unpack_pair(word, pair % (WORD_WEIGHTS / 2), w.block) : unpackFloat2x16(word);
 }
 
 /* The one that goes with a thread's weight number `index`, as pair_of() counts them. */
@@ -159,7 +151,7 @@ void multiply(uint step) {
         }
     }
     UNROLL(line, UNPACKS ? LINES : 0)
-        misfits = misfits || misfits_halves(right_fetched[step * LINES + line].block.x);
+        note_scale(scale_of(right_fetched[step * LINES + line].block));
 }
 
 void accumulate() {
@@ -209,7 +201,7 @@ void main() {
         if (held_row(row) < ROWS)
             shares[(gl_SubgroupID * ROWS + held_row(row)) * TILE_COLUMNS + column] = sums[across][HELD(SUM_ORDER, row, held)];
     }
-    if (misfits)
-        mark_operands();
+    if (UNPACKS)
+        check_scales();
     finish_results(thread);
 }

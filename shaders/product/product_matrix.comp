@@ -16,6 +16,7 @@
 #define VECTOR_ELEMENTS 8
 #define NO_WIDE_STEPS
 #define HAS_LOADERS
+#define UNPACKS_TO_HALVES
 #include "shaders/product/parameters.h"
 
 /* What tile.glsl needs to know of streaming.glsl. */
@@ -37,6 +38,7 @@ KERNEL_CONSTANT(PRODUCT_SUBGROUP) uint SUBGROUP = 1;
 KERNEL_CONSTANT(PRODUCT_FRAGMENT) uint FRAGMENT_ROWS = 16;
 KERNEL_CONSTANT(PRODUCT_FRAGMENT + 1) uint FRAGMENT_COLUMNS = 16;
 KERNEL_CONSTANT(PRODUCT_FRAGMENT + 2) uint FRAGMENT_DEPTH = 8;
+const bool TOUCHES_WEIGHTS = (RIGHT_FORMAT & RIGHT_TOUCHED) != 0u;
 #include "shaders/include/fragments.glsl"
 
 #define FRAGMENT(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>
@@ -239,7 +241,7 @@ void send_strip(uint which) {
 }
 
 /* Copies of the program are most of the time to compile, so the loops over strips stay rolled. A
- * stream, which only the tuner picks, has the time, and gains from strips that overlap. */
+ * stream, which only NVIDIA's quick compiler gets as a default, gains from strips that overlap. */
 void send_strips() {
     if (STREAMS && DIRECT && !SPLIT) {
         UNROLL(which, STRIPS)
@@ -265,6 +267,27 @@ void finish_split() {
     }
 }
 
+/* A plan's weights are seldom in the cache, and every step would wait for memory. So where the threads
+ * of all workgroups are enough, they first ask for all of them. Gives zero, once they have come. */
+float touch_weights() {
+    const uint TOUCHES = 10, LINE_WORDS = 16, CACHED_LINES = 20 << 14;
+    uint words_per_pitch = UNPACKS ? 1 : TYPE_2 == I8 ? CHUNK / 4 : CHUNK / 2;
+    uint lines = p.columns * p.right_pitch * words_per_pitch / LINE_WORDS, threads = frame.group_count * THREADS;
+    uint first = UNPACKS ? 0 : p.right_offset * words_per_pitch, seen = 0;
+
+    if (step_count <= PREFETCH || lines > min(TOUCHES * threads, CACHED_LINES))
+        lines = 0;
+    UNROLL(i, TOUCHES) {
+        uint line = workgroup_index() * THREADS + gl_LocalInvocationID.x + i * threads;
+        uint word = 0;
+        if (line < lines)
+            word = words_2[first + line * LINE_WORDS];
+        seen |= word;
+    }
+    /* Drivers cannot know that dispatches are one workgroup deep. */
+    return uintBitsToFloat(seen & gl_WorkGroupID.z);
+}
+
 void main() {
     load_parameters();
     if (workgroup_index() >= frame.group_count)
@@ -281,10 +304,13 @@ void main() {
     strip = 0;
     if (FETCH_EARLY)
         fetch_strip();
+    float zero = 0;
+    if (TOUCHES_WEIGHTS)
+        zero = touch_weights();
     if (NORMALISES)
         measure_rows();
     UNROLL(i, STRIPS * STRIP_FRAGMENTS)
-        sums[i] = SUM(0);
+        sums[i] = SUM(i == 0 ? zero : 0);
     multiply_tiles();
     send_strips();
     if (SPLIT) {
@@ -293,4 +319,6 @@ void main() {
     }
     if (HAS_LOADER)
         check_loaded_range();
+    if (UNPACKS)
+        check_scales();
 }

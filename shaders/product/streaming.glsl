@@ -19,9 +19,10 @@ uint streamed_k(uint steps_ahead, uint block) {
 }
 
 void fetch_block(uint ring, uint block, uint k) {
+    bool wanted = depth_is_even || k < p.depth;
     UNROLL(line, LINES)
         streamed[(ring * BLOCKS + block) * LINES + line] =
-            load_right(right_lines[line], k, depth_is_even || k < p.depth);
+            UNPACKS ? load_codes(right_lines[line], k, 8, wanted) : load_right(right_lines[line], k, wanted);
 }
 
 /* After start_tiles(). */
@@ -77,6 +78,13 @@ RIGHT streamed_fragment(uint ring, uint block, uint fragment, uint across) {
 /* Each block's registers are refilled as soon as it is done; the last steps refill them in vain. */
 void multiply_stream(uint ring, uint stage_start, bool more) {
     UNROLL(block, BLOCKS) {
+        UNROLL(line, LINES) {
+            uint at = (ring * BLOCKS + block) * LINES + line;
+            if (UNPACKS)
+                streamed[at] = unpack_vector(streamed[at], streamed_k(0, block), 8);
+            if (TYPE_2 == I8)
+                streamed[at] = widen_bytes(streamed[at]);
+        }
         UNROLL(fragment, 8 / HELD_K) {
             uint start = stage_start + (turn * BLOCKS + block) * K_LANES + fragment * FRAGMENT_DEPTH / 8;
             load_strips(start);

@@ -200,3 +200,20 @@ def test_a_quantised_block_is_its_convolutions(
     assert len(elementwise(plan)) == 1
     if (channels, groups) == (32, 1) and weight_zero != 99:
         assert plan["weight_bytes"] <= 1.15 * 32 * 32 * (9 + 9 + 1)
+
+
+@full
+def test_scales_that_are_no_powers_of_two_move_few_results_by_a_step(check):
+    zero = np.uint8(121)
+    net = Net(x=floats(2, 32, 6, 7))
+    x = requantised(net, "x", 0.031, zero)
+    y = net.Add(quantised_conv(net, x, 32, np.int8(0)), floats(32, 1, 1))
+    requantised(net, net.Add(requantised(net, y, 0.057, zero), x), 0.083, zero)
+    check(net, tolerance=2e-3)
+
+
+@full
+def test_weights_that_more_batches_share_than_a_tensor_can_hold(check):
+    net = Net(x=floats(1030, 1, 2048))
+    net.MatMul("x", floats(2048, 1024))
+    check(net)
