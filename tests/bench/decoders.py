@@ -41,6 +41,8 @@ MODELS = {
 GENERATING = [name for name, (form, _, _) in MODELS.items() if form == "grouped"]
 PAST, LONG_PAST, PROMPT, NEW, CLIENTS, LENGTHS = 256, 4096, 512, 96, 16, 1000
 CHECKED = ROUNDS = 3
+# A GPU that has idled during the check takes half a second to raise its clocks.
+WARM_UP_SECONDS = 1
 # By how much a chosen token's logit may miss the largest, in standard deviations of the logits.
 LOGIT_BOUND = 0.03
 # Milliseconds so far, by the engine, the model and what was timed.
@@ -73,7 +75,9 @@ def arrivals(model, prompt, count=NEW):
 
 
 def token_ms(model, past):
-    arrivals(model, tokens(past), 8)
+    end = time.perf_counter() + WARM_UP_SECONDS
+    while arrivals(model, tokens(past), 8)[-1] < end:
+        pass
     return 1e3 * float(np.median(np.diff(arrivals(model, tokens(past))[1:])))
 
 
