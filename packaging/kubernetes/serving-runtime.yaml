@@ -16,7 +16,7 @@ spec:
   containers:
     - name: kserve-container
       # Your own image, with bash, vkinfer and the GPU's Vulkan driver.
-      image: registry.example/vkinfer:0.1.0
+      image: registry.example/vkinfer:0.2.0
       command:
         - bash
         - -ec
