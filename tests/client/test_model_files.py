@@ -124,12 +124,19 @@ def test_a_settled_file_is_not_read_again(daemon, vkinfer, tmp_path):
     path = export(tmp_path / "model.onnx", 1, "data", columns=1 << 13)
     if os.popen(f"stat -f -c %T {tmp_path}").read().strip() not in ("ext2/ext3", "xfs", "btrfs"):
         pytest.skip("this file system's times may prove nothing")
-    daemon.json("check", path)
+
+    def read_by_a_check():
+        """The count is the process's, and a compilation reads the driver's cache."""
+        daemon.wait_for_background(60)
+        before = bytes_read(daemon)
+        daemon.json("check", path, "--no-plan")
+        return bytes_read(daemon) - before
+
+    size = (tmp_path / "data").stat().st_size
+    assert read_by_a_check() >= size
     settle(path)
-    daemon.json("check", path)
-    before = bytes_read(daemon)
-    daemon.json("check", path)
-    assert bytes_read(daemon) - before < (tmp_path / "data").stat().st_size / 10
+    read_by_a_check()
+    assert read_by_a_check() < size / 10
 
     times = (tmp_path / "data").stat()
     (tmp_path / "data").write_bytes(models.weights(2, 1 << 13).tobytes())
