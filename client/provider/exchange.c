@@ -1,7 +1,6 @@
 #include "exchange.h"
 
-#include <string.h>
-
+#include "copy.h"
 #include "device_memory.h"
 
 #define TRY_LIBRARY(exchange, call)              \
@@ -18,6 +17,24 @@ static size_t bytes_of(const vki_tensor *tensor) {
     return bytes;
 }
 
+/* The library would copy it with one thread. Sizes that creep up must not cost a new buffer each.
+ */
+static OrtStatus *stage(const struct exchange *exchange, size_t index, const void *data,
+                        size_t bytes) {
+    vki_buffer **staged = &exchange->staged[index];
+    size_t room = *staged ? vki_buffer_size(*staged) : 0;
+    vki_buffer *larger = NULL;
+
+    if (bytes > room) {
+        TRY_LIBRARY(exchange, vki_buffer_new(exchange->client, MAX(bytes, room + room / 2), NULL,
+                                             &larger, exchange->err));
+        vki_buffer_free(*staged);
+        *staged = larger;
+    }
+    copy_in_parallel(vki_buffer_data(*staged), data, bytes);
+    return NULL;
+}
+
 static OrtStatus *give_input(const struct exchange *exchange, size_t index) {
     struct tensor_type type = {0};
     const OrtValue *value = NULL;
@@ -31,6 +48,10 @@ static OrtStatus *give_input(const struct exchange *exchange, size_t index) {
         .dtype = (vki_dtype)type.element, .rank = (uint32_t)type.rank, .shape = type.sizes};
     if (exchange->has_device_memory && bytes_of(&tensor) > 0)
         tensor.buffer = resident_find(data);
+    if (!tensor.buffer && bytes_of(&tensor) >= PARALLEL_COPY_BYTES_MIN) {
+        TRY(stage(exchange, index, data, bytes_of(&tensor)));
+        tensor.buffer = exchange->staged[index];
+    }
     TRY_LIBRARY(exchange, tensor.buffer
                               ? vki_job_set_input(exchange->job, index, &tensor, exchange->err)
                               : vki_job_copy_input(exchange->job, index, tensor.dtype, tensor.rank,
@@ -57,7 +78,7 @@ static OrtStatus *take_output(const struct exchange *exchange, size_t index, vki
     vki_buffer *taken = *buffer;
     *buffer = NULL;
     if (!taken)
-        memcpy(data, vki_job_output_data(exchange->job, index), bytes);
+        copy_in_parallel(data, vki_job_output_data(exchange->job, index), bytes);
     if (exchange->has_device_memory)
         TRY_LIBRARY(exchange, resident_set(data, taken, exchange->err));
     return NULL;

@@ -4,8 +4,10 @@
 #include "runtime.h"
 
 struct exchange {
+    vki_client *client;
     const vki_model *model;
     vki_job *job;
+    vki_buffer **staged; /* by input: where large ones were copied to, or NULL */
     OrtKernelContext *context;
     bool has_device_memory;
     vki_error *err; /* set too, if the failure is the library's */

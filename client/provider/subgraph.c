@@ -7,6 +7,7 @@
 struct runner {
     vki_job *job;
     struct runner *next;
+    vki_buffer *staged[]; /* by input */
 };
 
 struct subgraph {
@@ -25,6 +26,8 @@ static void unload(struct subgraph *subgraph) {
         struct runner *runner = subgraph->idle;
         subgraph->idle = runner->next;
         vki_job_free(runner->job);
+        for (size_t i = 0; i < vki_model_input_count(subgraph->model); i++)
+            vki_buffer_free(runner->staged[i]);
         free(runner);
     }
     vki_model_free(subgraph->model);
@@ -49,7 +52,8 @@ static int ensure_loaded(struct subgraph *subgraph, vki_error *err) {
 }
 
 static int add_runner(struct subgraph *subgraph, vki_error *err) {
-    struct runner *runner = calloc(1, sizeof *runner);
+    struct runner *runner =
+        calloc(1, sizeof *runner + vki_model_input_count(subgraph->model) * sizeof(vki_buffer *));
 
     if (!runner)
         return fail_no_memory(err);
@@ -89,8 +93,9 @@ static OrtStatus *run(struct subgraph *subgraph, OrtKernelContext *context, vki_
 
     if (!runner)
         return status_from(err);
-    OrtStatus *status = exchange_run(&(struct exchange){
-        subgraph->model, runner->job, context, subgraph->provider->has_device_memory, err});
+    OrtStatus *status = exchange_run(
+        &(struct exchange){subgraph->provider->connection->client, subgraph->model, runner->job,
+                           runner->staged, context, subgraph->provider->has_device_memory, err});
     return_runner(subgraph, runner);
     return status;
 }

@@ -31,6 +31,7 @@ from tests.provider.sessions import (
 from tests.support.daemon import SOURCE, start_daemon
 
 NEGATE = model("(float[N] x) => (float[N] y) { y = Neg(x) }")
+LARGE = 300_001  # several threads copy so many floats
 
 
 def negates(session, size=4):
@@ -83,17 +84,24 @@ def test_threads(environment):
         assert all(pool.map(lambda size: negates(session, size), [4, 30000] * 20))
 
 
+def test_tensors_that_several_threads_copy(environment):
+    session = open_session(NEGATE)
+    sizes = [LARGE, 4, LARGE + 9000, 5 * LARGE, LARGE]
+    with ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(lambda size: negates(session, size), sizes * 2))
+
+
 def test_a_restart(tmp_path):
     socket = tmp_path / "socket"
 
     with start_daemon() as first:
         socket.symlink_to(first.socket)
         session = open_session(NEGATE, socket=socket, claim="all")
-        assert negates(session, 30000)
+        assert negates(session, LARGE)
         first.process.kill()
         first.process.wait()
     with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(negates, session, 30000)
+        waiting = pool.submit(negates, session, LARGE)
         with start_daemon() as second:
             socket.unlink()
             socket.symlink_to(second.socket)
@@ -104,17 +112,17 @@ def test_a_restart(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_fork(environment):
     session = open_session(NEGATE)
-    assert negates(session, 30000)
+    assert negates(session, LARGE)
     if (child := os.fork()) == 0:
         try:
-            is_right = negates(session, 30000)
+            is_right = negates(session, LARGE)
             del session
             os._exit(0 if is_right else 1)
         finally:
             os._exit(2)
-    assert negates(session, 30000)
+    assert negates(session, LARGE)
     assert os.waitpid(child, 0)[1] == 0
-    assert negates(session, 30000)
+    assert negates(session, LARGE)
 
 
 HOLDER = """
