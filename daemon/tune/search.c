@@ -52,8 +52,12 @@ struct search {
     struct stopwatch watch;
     uint64_t stage_ns, deadline;
 
+    pthread_t compiler;
+    bool is_compiling;
+
     /* Shared with the threads that compile. */
-    uint64_t compile_deadline;
+    sem_t *compilers;
+    _Atomic uint64_t compile_deadline;
     atomic_bool compiled, abandoned;
     int compile_result;
     struct error compile_error;
@@ -67,28 +71,34 @@ struct search {
     size_t timed;
 };
 
-static void search_free(struct search *search) {
+static void stop_compiling(struct search *search) {
+    search->abandoned = !search->compiled;
+    if (search->is_compiling)
+        pthread_join(search->compiler, NULL);
+    search->is_compiling = false;
+}
+
+void search_free(struct search *search) {
     if (!search)
         return;
+    stop_compiling(search);
     probe_clear(&search->standard.probe);
     for (size_t i = 0; i < search->rival_count; i++)
         probe_clear(&search->rivals[i].probe);
     rig_free(search->rig);
     free(search);
 }
-DEFINE_AUTO(search)
 
 static void begin_stage(struct search *search) {
     search->deadline = stopwatch_now(&search->watch) + search->stage_ns;
 }
 
 /* A search on few of the cores takes longer, so that it gets to see as many candidates. */
-static void begin_compiling(struct search *search) {
+static uint64_t compiling_ns(const struct search *search) {
     uint32_t threads = search->watch.options->threads;
 
-    search->compile_deadline = clock_ns() + search->stage_ns;
-    if (threads > 0 && threads < parallel_cores())
-        search->compile_deadline += search->stage_ns * (parallel_cores() - threads) / threads;
+    return threads > 0 && threads < parallel_cores() ? search->stage_ns * parallel_cores() / threads
+                                                     : search->stage_ns;
 }
 
 static bool stage_is_over(const struct search *search) {
@@ -148,10 +158,7 @@ static int check_spills(const struct search *search, const struct candidate *riv
     return error_set(err, ERROR_LIMIT, "it has %u spills", spills);
 }
 
-static int compile_rival(void *context, size_t index, struct error *err) {
-    struct search *search = context;
-    struct candidate *rival = &search->rivals[search->screened + index];
-
+static int compile_in_time(struct search *search, struct candidate *rival, struct error *err) {
     if (search->abandoned || clock_ns() > search->compile_deadline)
         return 0;
     log_debug("compiling %s", VARIANT_TEXT(rival->variant));
@@ -160,6 +167,15 @@ static int compile_rival(void *context, size_t index, struct error *err) {
     if (result == 0 && check_spills(search, rival, err) == 0)
         return 0;
     return forgive(rival, err);
+}
+
+static int compile_rival(void *context, size_t index, struct error *err) {
+    struct search *search = context;
+
+    TEMP_FAILURE_RETRY(sem_wait(search->compilers));
+    int result = compile_in_time(search, &search->rivals[search->screened + index], err);
+    sem_post(search->compilers);
+    return result;
 }
 
 static void *compile_rivals(void *context) {
@@ -172,23 +188,26 @@ static void *compile_rivals(void *context) {
     return NULL;
 }
 
+static int start_compiling(struct search *search, struct error *err) {
+    search->compile_deadline = UINT64_MAX;
+    search->compiled = search->abandoned = false;
+    search->is_compiling = pthread_create(&search->compiler, NULL, compile_rivals, search) == 0;
+    return search->is_compiling ? 0 : error_set(err, ERROR_NO_MEMORY, "cannot start a thread");
+}
+
 /* An idle GPU drops its clocks within a second and is slow to raise them again, and at low clocks
  * other variants win. So the default keeps running while the rivals compile. */
-static int compile_while_warm(struct search *search, bool software, struct error *err) {
-    pthread_t compiler;
+static int await_rivals(struct search *search, struct error *err) {
+    bool software = gpu_device(search->rig->gpu)->software;
     int result = 0;
 
-    begin_compiling(search);
-    search->compiled = false;
-    if (pthread_create(&compiler, NULL, compile_rivals, search) != 0)
-        return error_set(err, ERROR_NO_MEMORY, "cannot start a thread");
-    while (result == 0 && !search->compiled) {
+    search->compile_deadline = clock_ns() + compiling_ns(search);
+    do {
         result = software ? stopwatch_yield(&search->watch, err) : warm_up(search, err);
         if (software)
             usleep(WARM_UP_NS / NS_PER_US);
-    }
-    search->abandoned = result < 0;
-    pthread_join(compiler, NULL);
+    } while (result == 0 && !search->compiled);
+    stop_compiling(search);
     if (result == 0 && search->compile_result < 0)
         *err = search->compile_error;
     return MIN(result, search->compile_result);
@@ -349,16 +368,13 @@ static void enter_resized(struct search *search) {
 static int screen_newcomers(struct search *search, struct error *err) {
     if (search->rival_count == search->screened)
         return 0;
-    if (compile_while_warm(search, gpu_device(search->rig->gpu)->software, err) < 0)
+    if ((!search->is_compiling && start_compiling(search, err) < 0) ||
+        await_rivals(search, err) < 0)
         return -1;
     return screen(search, err);
 }
 
-static int enter_rivals(struct search *search, struct error *err) {
-    if (search->standard.ns > LONGEST_SEARCHED_NS)
-        return 0;
-    for (size_t i = 1; i < search->variants.count; i++)
-        enter(search, &search->variants.items[i]);
+static int screen_all(struct search *search, struct error *err) {
     if (screen_newcomers(search, err) < 0)
         return -1;
     log_candidate(search, &search->standard);
@@ -369,27 +385,54 @@ static int enter_rivals(struct search *search, struct error *err) {
 static int compete(struct search *search, struct candidate **ret, struct error *err) {
     struct candidate *standard = &search->standard;
 
-    *standard = (struct candidate){.variant = &search->variants.items[0]};
     search->timed = 1;
     /* The first run may include the driver's own compilation, so it is not the one that counts. */
-    if (probe_compile(&standard->probe, search->rig, standard->variant, err) < 0 ||
-        sample(search, standard, INFINITY, &standard->ns, err) < 0 ||
-        sample(search, standard, standard->ns, &standard->ns, err) < 0 ||
-        enter_rivals(search, err) < 0)
+    if (sample(search, standard, INFINITY, &standard->ns, err) < 0 ||
+        sample(search, standard, standard->ns, &standard->ns, err) < 0)
         return -1;
-    if (search->rival_count > 0 && run_final(search, err) < 0)
+    *ret = standard;
+    if (standard->ns > LONGEST_SEARCHED_NS)
+        return 0;
+    if (screen_all(search, err) < 0 || (search->rival_count > 0 && run_final(search, err) < 0))
         return -1;
     return pick_winner(search, ret, err);
 }
 
-int search_problem(struct gpu *gpu, const struct plan *plan, const struct problem *problem,
-                   const struct tune_options *options, struct verdict *ret, struct error *err) {
+/* A family lists each algorithm's variants by their promise. This is a rival's place among those
+ * of its algorithm, from 0 to 1. */
+static double standing(const struct variants *variants, size_t index) {
+    double ahead = 0.5;
+    double all = 0;
+
+    for (size_t i = 1; i < variants->count; i++) {
+        bool is_alike = variants->items[i].algorithm == variants->items[index].algorithm;
+        ahead += is_alike && i < index;
+        all += is_alike;
+    }
+    return ahead / all;
+}
+
+static void enter_most_promising(struct search *search, size_t limit) {
+    for (size_t i = 1; i < search->variants.count; i++) {
+        enter(search, &search->variants.items[i]);
+        search->rivals[i - 1].ns = standing(&search->variants, i);
+    }
+    qsort(search->rivals, search->rival_count, sizeof *search->rivals, compare_times);
+    search->rival_count = MIN(search->rival_count, limit);
+    for (size_t i = 0; i < search->rival_count; i++)
+        search->rivals[i].ns = INFINITY;
+}
+
+int search_begin(struct campaign *campaign, const struct problem *problem, size_t limit,
+                 struct search **ret, struct error *err) {
+    const struct tune_options *options = campaign->options;
+    struct gpu *gpu = campaign->gpu;
     AUTO(search) *search = calloc(1, sizeof *search);
-    struct candidate *winner;
 
     if (!search)
         return error_no_memory(err);
     search->watch.options = options;
+    search->compilers = &campaign->compilers;
     search->stage_ns = options->effort == EFFORT_HEAVY ? STAGE_HEAVY_NS : STAGE_WIDE_NS;
     if (gpu_device(gpu)->software)
         search->stage_ns /= SOFTWARE_STAGE_DIVISOR;
@@ -397,8 +440,27 @@ int search_problem(struct gpu *gpu, const struct plan *plan, const struct proble
     kernel_variants(problem, gpu_caps(gpu), options->effort, &search->variants);
     if (search->variants.count == 0)
         return error_set(err, ERROR_INTERNAL, "the kernel offers no variant");
+    search->standard.variant = &search->variants.items[0];
+    enter_most_promising(search, limit);
     if (stopwatch_yield(&search->watch, err) < 0 ||
-        rig_new(gpu, plan, problem, &search->rig, err) < 0 || compete(search, &winner, err) < 0)
+        rig_new(gpu, campaign->plan, problem, &search->rig, err) < 0 ||
+        probe_compile(&search->standard.probe, search->rig, search->standard.variant, err) < 0)
+        return -1;
+    /* A software device times on the same cores. */
+    if (search->rival_count > 0 && !gpu_device(gpu)->software && start_compiling(search, err) < 0)
+        return -1;
+    *ret = TAKE(search);
+    return 0;
+}
+
+size_t search_rival_count(const struct search *search) {
+    return search->rival_count;
+}
+
+int search_finish(struct search *search, struct verdict *ret, struct error *err) {
+    struct candidate *winner;
+
+    if (compete(search, &winner, err) < 0)
         return -1;
     *ret = (struct verdict){
         .variant = *winner->variant,

@@ -1,6 +1,8 @@
 /* The search for the best way to run one problem. */
 #pragma once
 
+#include <semaphore.h>
+
 #include "tune/tuner.h"
 
 struct verdict {
@@ -11,6 +13,22 @@ struct verdict {
     size_t candidates; /* that were timed */
 };
 
-/* `problem` belongs to `plan`. Blocks, for a bounded time. */
-int search_problem(struct gpu *gpu, const struct plan *plan, const struct problem *problem,
-                   const struct tune_options *options, struct verdict *ret, struct error *err);
+/* What the searches of one plan share. It outlives them. */
+struct campaign {
+    struct gpu *gpu;
+    const struct plan *plan;
+    const struct tune_options *options;
+    sem_t compilers; /* threads that may compile */
+};
+
+struct search;
+
+/* Gives the problem its tensors, and has other threads compile the `limit` most promising rivals of
+ * its default, while the caller finishes earlier searches. */
+int search_begin(struct campaign *campaign, const struct problem *problem, size_t limit,
+                 struct search **ret, struct error *err);
+size_t search_rival_count(const struct search *search);
+/* Blocks, for a bounded time. */
+int search_finish(struct search *search, struct verdict *ret, struct error *err);
+void search_free(struct search *search);
+DEFINE_AUTO(search)

@@ -6,7 +6,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "kernels/kernel.h"
-#include "tune/search.h"
+#include "tune/errands.h"
 #include "tune/table.h"
 #include "tune/whole_plans.h"
 
@@ -182,67 +182,26 @@ bool tuner_has_work(struct tuner *tuner, const struct plan *plan, enum effort ef
     return false;
 }
 
-/* A distinct problem of a plan. */
-struct errand {
-    const struct dispatch *dispatch;
-    uint64_t key_hash;
-    double seconds; /* the least that all its dispatches take */
-};
-
-static int compare_keys(const void *left, const void *right) {
-    const struct errand *a = left;
-    const struct errand *b = right;
-
-    if (a->key_hash != b->key_hash)
-        return a->key_hash < b->key_hash ? -1 : 1;
-    return (a->dispatch > b->dispatch) - (a->dispatch < b->dispatch);
-}
-
-static int compare_costs(const void *left, const void *right) {
-    const struct errand *a = left;
-    const struct errand *b = right;
-
-    return (a->seconds < b->seconds) - (a->seconds > b->seconds);
-}
-
-/* `errands` has room for one a dispatch. Returns how many there are, the costliest first. */
-static size_t list_errands(struct tuner *tuner, const struct plan *plan, enum effort effort,
-                           struct errand *errands) {
-    const struct caps *caps = gpu_caps(tuner->gpu);
-    size_t count = 0;
-    size_t distinct = 0;
-
-    ARRAY_FOREACH (dispatch, &plan->dispatches) {
-        struct tuning_key key;
-        double seconds = dispatch->flops / caps->flops + dispatch->bytes / caps->bytes_per_second;
-        if (needs_search(tuner, dispatch, effort, &key))
-            errands[count++] = (struct errand){dispatch, tuning_key_hash(&key), seconds};
-    }
-    qsort(errands, count, sizeof *errands, compare_keys);
-    for (size_t i = 0; i < count; i++) {
-        if (distinct > 0 && errands[distinct - 1].key_hash == errands[i].key_hash)
-            errands[distinct - 1].seconds += errands[i].seconds;
-        else
-            errands[distinct++] = errands[i];
-    }
-    qsort(errands, distinct, sizeof *errands, compare_costs);
-    return distinct;
-}
-
-static int run_errand(struct tuner *tuner, const struct plan *plan, const struct dispatch *dispatch,
-                      const struct tune_options *options, struct tune_progress *progress,
+static int run_errand(struct tuner *tuner, struct errands *errands, struct tune_progress *progress,
                       struct error *err) {
     LOCK_GUARD(&tuner->measuring);
+    struct errand *errand = &errands->items[progress->done];
+    enum effort effort = errands->campaign.options->effort;
     struct tuning_key key;
     struct verdict verdict;
 
     /* Another thread may have searched it meanwhile. */
-    if (!needs_search(tuner, dispatch, options->effort, &key))
+    if (!needs_search(tuner, errand->dispatch, effort, &key)) {
+        errands->begun = MAX(errands->begun, progress->done + 1);
+        search_free(TAKE(errand->search));
         return 0;
-    if (search_problem(tuner->gpu, plan, &dispatch->problem, options, &verdict, err) < 0)
-        return error_wrap(err, "tuning %s", dispatch->label ? dispatch->label : key.family);
+    }
+    if (errands_begin(errands, progress->done, err) < 0 ||
+        search_finish(errand->search, &verdict, err) < 0)
+        return error_wrap(err, "tuning %s", errand->dispatch->label ?: key.family);
+    search_free(TAKE(errand->search));
     progress->improved += verdict.improved;
-    return remember(tuner, &key, options->effort, &verdict, err);
+    return remember(tuner, &key, effort, &verdict, err);
 }
 
 static void report(const struct tune_options *options, const struct tune_progress *progress) {
@@ -252,17 +211,21 @@ static void report(const struct tune_options *options, const struct tune_progres
 
 int tuner_search(struct tuner *tuner, const struct plan *plan, const struct tune_options *options,
                  struct tune_progress *ret, struct error *err) {
-    AUTO_FREE struct errand *errands = calloc(plan->dispatches.count + 1, sizeof *errands);
+    AUTO(errands) *errands = errands_new(tuner->gpu, plan, options);
+    struct tuning_key key;
 
     if (!errands)
         return error_no_memory(err);
+    ARRAY_FOREACH (dispatch, &plan->dispatches)
+        if (needs_search(tuner, dispatch, options->effort, &key))
+            errands_add(errands, dispatch, tuning_key_hash(&key));
+    errands_sort(errands);
 
-    struct tune_progress progress = {.total = list_errands(tuner, plan, options->effort, errands)};
+    struct tune_progress progress = {.total = errands->count};
     for (; progress.done < progress.total; progress.done++) {
-        const struct dispatch *dispatch = errands[progress.done].dispatch;
-        progress.label = dispatch->label;
+        progress.label = errands->items[progress.done].dispatch->label;
         report(options, &progress);
-        if (run_errand(tuner, plan, dispatch, options, &progress, err) < 0)
+        if (run_errand(tuner, errands, &progress, err) < 0)
             return -1;
     }
     progress.label = NULL;

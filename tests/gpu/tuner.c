@@ -6,6 +6,7 @@
 #include "kernels/launch.h"
 #include "tests/faults/inject.h"
 #include "tests/gpu/fixture.h"
+#include "tune/errands.h"
 #include "tune/probe.h"
 
 enum {
@@ -34,7 +35,8 @@ static struct tuner *tuner;
 static void offer(const struct problem *problem, const struct caps *caps, enum effort effort,
                   struct variants *variants) {
     for (size_t i = 0; i < habit_count; i++)
-        offer_variant(variants, caps, (struct variant){.workgroup = {32}, .knobs = {1, habits[i]}});
+        offer_variant(variants, caps,
+                      (struct variant){.workgroup = {32}, .knobs = {1, habits[i], i}});
 }
 
 static int prepare(struct launch *launch, struct error *err) {
@@ -83,9 +85,8 @@ static void tear_down(void) {
 
 TestSuite(tuner, .init = set_up, .fini = tear_down);
 
-/* Copies its input to its output twice over, as the tuner now advises. */
-static struct plan *copy_plan(uint32_t count) {
-    struct plan *plan = plan_of_words(count);
+/* As the tuner now advises. */
+static void add_copy(struct plan *plan, uint32_t count) {
     struct view input = view_dense(THE_INPUT, DTYPE_F32, &SHAPE(count));
     struct problem problem = {
         .kernel = &copy_kernel,
@@ -100,8 +101,24 @@ static struct plan *copy_plan(uint32_t count) {
     MUST(kernel_dispatch, plan, &problem, &variant, gpu_caps(test_gpu()), &dispatch);
     dispatch.tuned = match == MATCH_EXACT;
     dispatch.barrier = true;
-    for (; plan->tail_count < 2; plan->tail_count++)
-        cr_assert(ARRAY_PUSH(NULL, &plan->dispatches, dispatch));
+    cr_assert(ARRAY_PUSH(NULL, &plan->dispatches, dispatch));
+    plan->tail_count++;
+}
+
+/* Copies its input to its output twice over. */
+static struct plan *copy_plan(uint32_t count) {
+    struct plan *plan = plan_of_words(count);
+
+    add_copy(plan, count);
+    add_copy(plan, count);
+    return plan;
+}
+
+static struct plan *plan_of_problems(uint32_t problems) {
+    struct plan *plan = plan_of_words(problems * ELEMENTS);
+
+    for (uint32_t i = 1; i <= problems; i++)
+        add_copy(plan, i * ELEMENTS);
     return plan;
 }
 
@@ -270,6 +287,47 @@ Test(tuner, can_be_cancelled_at_any_turn_and_stores_nothing) {
         cr_assert(tuner_has_work(tuner, plan, EFFORT_WIDE));
     }
     cr_assert_geq(turns, 4);
+}
+
+Test(tuner, leaves_nothing_of_the_searches_that_a_gpu_has_begun_ahead) {
+    OFFER(HABIT_WASTEFUL, HABIT_SOUND);
+    AUTO(plan) *plan = plan_of_problems(3);
+    struct tune_options options = {EFFORT_HEAVY, .context = &(struct hooks){3}, .proceed = proceed};
+    struct tune_progress outcome;
+
+    test_gpu()->description.software = false;
+    MUST_FAIL(ERROR_CANCELLED, "tuning", tuner_search, tuner, plan, &options, NULL);
+    cr_assert_eq(stats_of(test_gpu()).used_bytes[GPU_USE_TUNING], 0);
+
+    MUST(tuner_search, tuner, plan, &(struct tune_options){EFFORT_HEAVY}, &outcome);
+    cr_assert(outcome.done == 3 && outcome.improved == 3);
+    cr_assert_eq(stats_of(test_gpu()).used_bytes[GPU_USE_TUNING], 0);
+}
+
+Test(tuner, gives_the_costlier_of_many_problems_more_of_a_bounded_number_of_rivals) {
+    enum {
+        PROBLEMS = 40,
+        VARIANTS = 50
+    };
+    static const enum habit many[VARIANTS];
+    struct tune_options options = {EFFORT_WIDE};
+    size_t total = 0;
+
+    habits = many;
+    habit_count = VARIANTS;
+    AUTO(plan) *plan = plan_of_problems(PROBLEMS);
+    AUTO(errands) *errands = errands_new(test_gpu(), plan, &options);
+    plan->dispatches.items[1].flops = gpu_caps(test_gpu())->flops;
+    for (size_t i = 0; i < PROBLEMS; i++)
+        errands_add(errands, &plan->dispatches.items[i], i);
+    errands_sort(errands);
+    for (size_t i = 0; i < PROBLEMS; i++) {
+        MUST(errands_begin, errands, i);
+        size_t rivals = search_rival_count(errands->items[i].search);
+        cr_expect(errands->items[i].key_hash == 1 ? rivals > 40 : rivals >= 4 && rivals < 20);
+        total += rivals;
+    }
+    cr_expect_leq(total, 360);
 }
 
 Test(tuner, repeats_a_timing_that_was_disturbed) {
