@@ -85,6 +85,7 @@ int engine_add_client(struct engine *engine, uint32_t user_id, struct client *cl
 void engine_forget_client(struct engine *engine, struct client_queue *jobs) {
     jobs->client->gone = true;
     plan_cache_disown(engine->planner->cache, jobs->client);
+    queue_forget(jobs);
     if (jobs->admitted)
         queue_review(engine->queue);
 }

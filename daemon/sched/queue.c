@@ -329,3 +329,8 @@ void queue_stats(struct queue *queue, struct queue_stats *ret) {
         .batches_refused = queue->scheduler.batching.refused,
     };
 }
+
+void queue_forget(const struct client_queue *source) {
+    for (int priority = 0; priority < PRIORITIES; priority++)
+        shares_forget(&source->queue->scheduler.submitter.shares, &source->shares[priority]);
+}

@@ -46,3 +46,6 @@ struct queue_stats {
 };
 /* Any thread. */
 void queue_stats(struct queue *queue, struct queue_stats *ret);
+
+/* The connection has closed. */
+void queue_forget(const struct client_queue *source);

@@ -51,7 +51,7 @@ void shares_enter(struct shares *shares, struct party parties[TIERS], enum prior
     if (shares->last_share && shares->last_share != (uintptr_t)share)
         shares->company_until_ns = shares->now_ns + MEMORY_NS;
     if (shares->last_user && shares->last_user != (uintptr_t)parties)
-        shares->rivals_until_ns = shares->now_ns + MEMORY_NS;
+        shares->company_until_ns = shares->rivals_until_ns = shares->now_ns + MEMORY_NS;
     shares->last_share = (uintptr_t)share;
     shares->last_user = (uintptr_t)parties;
 
@@ -59,6 +59,11 @@ void shares_enter(struct shares *shares, struct party parties[TIERS], enum prior
     share->priority = priority;
     enter(shares, shares->tiers, shares_tier(shares, share), &share->party->claim);
     enter(shares, share->party->levels, share_level(share), &share->claim);
+}
+
+void shares_forget(struct shares *shares, const struct share *share) {
+    if (shares->last_share == (uintptr_t)share && share->priority < PRIORITY_URGENT)
+        shares->last_share = 0;
 }
 
 static void leave(struct rank *rank, struct claim *claim) {

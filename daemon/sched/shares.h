@@ -98,6 +98,8 @@ static inline struct rank *share_level(const struct share *share) {
 void shares_enter(struct shares *shares, struct party parties[TIERS], enum priority priority,
                   struct share *share);
 void shares_leave(struct shares *shares, struct share *share);
+/* Its connection has gone. The user's next one is then no company, unless this one was urgent. */
+void shares_forget(struct shares *shares, const struct share *share);
 
 /* Offers each level that may submit now to `serve`, in the order of their turns, until that returns
  * true. Whether it did. Only then may it have changed anything. */

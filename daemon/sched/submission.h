@@ -38,6 +38,7 @@ struct submission {
     struct submitter *submitter;
     bool is_watched; /* a thread waits for the oldest slice */
     uint64_t poll_until_ns;
+    uint64_t watch_until_ns; /* when it is polled again; 0: never */
     struct task task;
     struct submission *prev, *next;             /* among those on the GPU */
     struct submission *prev_ready, *next_ready; /* in its share */

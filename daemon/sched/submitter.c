@@ -68,7 +68,8 @@ static void close_submission(struct submitter *submitter, struct submission *sub
         end_submission(submitter, submission);
 }
 
-/* A slice is polled if the jobs are short, or at least end with it soon. */
+/* A slice is polled if the jobs are short, or at least end with it soon. So is the end of a long
+ * last slice, since it takes two threads some 80 us to wake each other. */
 static void expect_oldest_slice(struct submitter *submitter, struct submission *submission) {
     const struct rank *tier = shares_tier(&submitter->shares, job_share(submission->jobs));
     bool is_last = submission->is_sent && submission->slice_count == 1;
@@ -76,6 +77,7 @@ static void expect_oldest_slice(struct submitter *submitter, struct submission *
     uint64_t spin = spin_ns(submitter);
 
     submission->poll_until_ns = ns < spin ? clock_ns() + MIN(tier->backlog_ns, spin) + spin : 0;
+    submission->watch_until_ns = is_last && spin > 0 && ns >= spin ? clock_ns() + ns - spin / 4 : 0;
 }
 
 void submitter_review(struct submitter *submitter, struct submission *submission) {
@@ -160,7 +162,13 @@ static void retire(struct submitter *submitter, struct submission *submission) {
 }
 
 static void watch_on_thread(struct task *task) {
-    while (!gpu_fence_wait(submission_of(task)->slices[0].fence, GPU_WAIT_FOREVER))
+    const struct submission *submission = submission_of(task);
+    struct gpu_fence *fence = submission->slices[0].fence;
+    uint64_t until_ns = submission->watch_until_ns;
+
+    if (until_ns > 0)
+        gpu_fence_wait(fence, until_ns - MIN(clock_ns(), until_ns));
+    while (until_ns == 0 && !gpu_fence_wait(fence, GPU_WAIT_FOREVER))
         continue;
 }
 
@@ -168,7 +176,12 @@ static void back_from_watching(struct task *task) {
     struct submission *submission = submission_of(task);
 
     submission->is_watched = false;
-    retire(submission->submitter, submission);
+    if (gpu_fence_wait(submission->slices[0].fence, 0)) {
+        retire(submission->submitter, submission);
+        return;
+    }
+    submission->watch_until_ns = 0;
+    submission->poll_until_ns = clock_ns() + spin_ns(submission->submitter) / 2;
 }
 
 bool submitter_poll(struct submitter *submitter) {

@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 
+#include "gpu/device/context.h"
 #include "tests/gpu/fixture.h"
 
 enum {
@@ -189,6 +190,46 @@ Test(jobs, of_costly_plans_go_in_pieces_two_at_a_time) {
     cr_assert_eq(stats_of(test_gpu()).submissions, 9);
     expect_sums(words[0], words[1], WORDS, chain_total(9, 0));
     run_and_expect(instance, WORDS, chain_total(9, 0));
+}
+
+/* Returns how many submissions it took. */
+static uint64_t run_chain(struct gpu_instance *instance, uint32_t length, bool brief) {
+    static uint32_t words[2][WORDS];
+    struct gpu_tensor tensors[] = {{.data = words[0]}, {.data = words[1]}};
+    uint64_t before = stats_of(test_gpu()).submissions;
+    uint64_t gpu_ns = 0;
+    struct gpu_fence *fence;
+
+    fill_random(words, sizeof words);
+    MUST(gpu_instance_bind, instance, &(struct gpu_job){&tensors[0], &tensors[1]});
+    if (brief) {
+        MUST(gpu_submit, instance);
+    } else {
+        MUST(gpu_submit_slices, &instance, 1, false, &fence);
+        gpu_fence_free(fence);
+    }
+    MUST(gpu_instance_finish, instance, &gpu_ns);
+    cr_assert_gt(gpu_ns, 0);
+    expect_sums(words[0], words[1], WORDS, chain_total(length, 0));
+    return stats_of(test_gpu()).submissions - before;
+}
+
+Test(jobs, of_one_submission_are_recorded_once_more_and_can_still_go_in_pieces) {
+    struct gpu_config *config = &test_gpu()->config;
+    AUTO(plan) *plan = chain_plan(WORDS, 6, 0);
+
+    config->slice_us = config->submission_us / 8;
+    ARRAY_FOREACH (dispatch, &plan->dispatches)
+        dispatch->flops = gpu_caps(test_gpu())->flops * config->slice_us * 1e-6 / 4;
+    AUTO(gpu_instance) *instance = instance_of(test_gpu(), plan);
+    cr_assert_eq(run_chain(instance, 6, false), 1);
+
+    uint64_t recordings = stats_of(test_gpu()).recordings;
+    for (int round = 0; round < 8; round++) {
+        cr_assert_eq(run_chain(instance, 6, false), 1);
+        cr_assert_gt(run_chain(instance, 6, true), 1);
+    }
+    cr_assert_eq(stats_of(test_gpu()).recordings, recordings + 1);
 }
 
 Test(jobs, of_thousands_of_dispatches_run_and_recycle_their_pools) {

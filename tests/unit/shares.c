@@ -91,6 +91,24 @@ Test(shares, are_equal_in_time_whatever_the_length_of_the_jobs) {
         expect_part(&tenants[i], 1.0 / 3);
 }
 
+static bool has_company_after(struct tenant gone, struct tenant next) {
+    struct world world = new_world();
+
+    join(&world, &gone);
+    shares_leave(&world.shares, &gone.share);
+    shares_forget(&world.shares, &gone.share);
+    join(&world, &next);
+    return shares_have_company(&world.shares);
+}
+
+Test(shares, take_a_closed_connection_for_company_if_it_was_urgent_or_another_users) {
+    struct tenant normal = {.priority = PRIORITY_NORMAL};
+
+    cr_expect_not(has_company_after(normal, normal));
+    cr_expect(has_company_after((struct tenant){.priority = PRIORITY_URGENT}, normal));
+    cr_expect(has_company_after((struct tenant){.priority = PRIORITY_NORMAL, .user = 1}, normal));
+}
+
 Test(shares, owe_nothing_to_a_latecomer) {
     struct world world = new_world();
     struct tenant early = {.job_ns = SLICE_NS};

@@ -132,3 +132,14 @@ int timer_elapsed(const struct timer *timer, uint64_t *ret_ns, struct error *err
     *ret_ns = elapsed_ns;
     return 0;
 }
+
+int timer_span(const struct timer *timer, uint64_t *ret_ns, struct error *err) {
+    uint64_t start;
+    uint64_t end;
+
+    if (read_marks(timer, 0, 1, &start, err) < 0 ||
+        read_marks(timer, timer->count - 1, 1, &end, err) < 0)
+        return -1;
+    *ret_ns = ticks_between_ns(timer->gpu, start, end);
+    return 0;
+}

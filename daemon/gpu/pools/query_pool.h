@@ -32,3 +32,5 @@ int timer_read(const struct timer *timer, uint32_t count, uint64_t *ret_ticks, s
 uint64_t ticks_between_ns(const struct gpu *gpu, uint64_t start, uint64_t end);
 /* From mark 0 to mark 1, plus from 2 to 3, and so on. */
 int timer_elapsed(const struct timer *timer, uint64_t *ret_ns, struct error *err);
+/* From the first mark to the last, whether or not the others were recorded. */
+int timer_span(const struct timer *timer, uint64_t *ret_ns, struct error *err);

@@ -134,36 +134,59 @@ static int forget_long_ends(struct gpu_instance *instance, struct binding *bindi
     return 0;
 }
 
-static int record_binding(struct gpu_instance *instance, struct binding *binding,
-                          struct error *err) {
-    const struct gpu_executable *executable = instance->executable;
-    struct command_pool *pool = instance->commands;
-    struct range middle = executable->middle;
-
-    if (forget_long_ends(instance, binding, err) < 0 ||
-        record_begin(instance, &binding->head, err) < 0)
+/* With the dispatches before `end`. */
+static int begin_job(const struct gpu_instance *instance, const struct binding *binding, size_t end,
+                     VkCommandBuffer *commands, struct error *err) {
+    if (record_begin(instance, commands, err) < 0)
         return -1;
-    VkCommandBuffer commands = binding->head;
     if (instance->timer && !instance->batch.gathers && !instance->before)
-        timer_start(instance->timer, commands);
-    record_prologue(instance, commands);
-    record_dispatches(instance, binding, (struct range){0, middle.first}, commands);
+        timer_start(instance->timer, *commands);
+    record_prologue(instance, *commands);
+    record_dispatches(instance, binding, (struct range){0, end}, *commands);
+    return 0;
+}
 
-    if (executable->pieces.count == 0) {
-        record_dispatches(instance, binding, middle, commands);
-    } else {
-        if (commands_end(pool, commands, err) < 0 ||
-            record_begin(instance, &binding->tail, err) < 0)
-            return -1;
-        commands = binding->tail;
-    }
-
-    record_dispatches(instance, binding, (struct range){middle.end, executable->tail.end},
-                      commands);
+static int end_job(const struct gpu_instance *instance, VkCommandBuffer commands,
+                   struct error *err) {
     record_epilogue(instance, commands);
     if (instance->timer && !instance->batch.scatters && !instance->after)
         timer_stop(instance->timer, commands);
-    return commands_end(pool, commands, err);
+    return commands_end(instance->commands, commands, err);
+}
+
+static int record_whole(const struct gpu_instance *instance, const struct binding *binding,
+                        VkCommandBuffer *commands, struct error *err) {
+    if (begin_job(instance, binding, instance->plan->dispatches.count, commands, err) < 0)
+        return -1;
+    return end_job(instance, *commands, err);
+}
+
+int instance_record_whole(struct gpu_instance *instance, struct error *err) {
+    struct recording *whole = &instance->binding->whole;
+
+    whole->is_valid =
+        whole->is_valid || record_whole(instance, instance->binding, &whole->commands, err) == 0;
+    return whole->is_valid ? 0 : -1;
+}
+
+static int record_binding(struct gpu_instance *instance, struct binding *binding,
+                          struct error *err) {
+    const struct gpu_executable *executable = instance->executable;
+    struct range middle = executable->middle;
+
+    binding->whole.is_valid = false;
+    binding->jobs = 0;
+    if (forget_long_ends(instance, binding, err) < 0)
+        return -1;
+    if (executable->pieces.count == 0)
+        return record_whole(instance, binding, &binding->head, err);
+    if (begin_job(instance, binding, middle.first, &binding->head, err) < 0 ||
+        commands_end(instance->commands, binding->head, err) < 0 ||
+        record_begin(instance, &binding->tail, err) < 0)
+        return -1;
+    record_dispatches(instance, binding, (struct range){middle.end, executable->tail.end},
+                      binding->tail);
+    return end_job(instance, binding->tail, err);
 }
 
 static int remake_binding(struct gpu_instance *instance, struct binding *binding,
@@ -224,6 +247,7 @@ int instance_bind_locations(struct gpu_instance *instance, const struct gpu_job 
     if (find_binding(instance, &instance->binding, err) < 0)
         return -1;
     instance->binding->last_use = ++instance->jobs;
+    instance->binding->jobs++;
     marks_clear(instance);
     for (uint64_t offset = 0; offset < instance->plan->status_bytes; offset += STORAGE_ALIGNMENT)
         *cell_at(instance, offset) =

@@ -103,8 +103,10 @@ struct binding {
     struct location *locations;
     VkDescriptorSet *sets;      /* of the head's dispatches, then the tail's */
     VkCommandBuffer head, tail; /* a short plan is all in `head` */
-    struct recording *pieces;   /* those that reach beyond the body, if there are any */
-    uint64_t last_use;          /* 0: it matches nothing */
+    struct recording whole;     /* of a longer plan, for jobs that are one submission anyway */
+    uint64_t jobs;
+    struct recording *pieces; /* those that reach beyond the body, if there are any */
+    uint64_t last_use;        /* 0: it matches nothing */
 };
 
 /* The jobs that are bound as one. Zeroed while the job is a single one. */
@@ -151,6 +153,7 @@ struct gpu_instance {
     VkCommandBuffer before, after; /* its pictures' conversions, if any; with the timer's ends */
     struct queue *queue;
     size_t pieces_submitted;
+    bool went_whole;                               /* by its binding's `whole` */
     struct gpu_fence *in_flight[PIECES_IN_FLIGHT]; /* the oldest first */
     struct error failure;                          /* to submit a later piece */
 };
@@ -232,6 +235,7 @@ void pictures_free(struct gpu_instance *instance);
 /* These give a port its buffer. Shaders use the one that was asked for last. */
 int instance_need_bounce(struct gpu_instance *instance, size_t index, struct error *err);
 int instance_need_staging(struct gpu_instance *instance, size_t index, struct error *err);
+int instance_record_whole(struct gpu_instance *instance, struct error *err);
 /* The last step of binding, once `locations` are set. Only the seed and the place of `job` count.
  */
 int instance_bind_locations(struct gpu_instance *instance, const struct gpu_job *job,

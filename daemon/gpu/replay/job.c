@@ -3,7 +3,9 @@
 
 enum {
     /* Its pieces, and whatever goes before the first and after the last. */
-    COMMANDS_PER_SLICE = SLICE_PIECES_MAX + 8
+    COMMANDS_PER_SLICE = SLICE_PIECES_MAX + 8,
+    /* Of a binding, before it is recorded a second time. */
+    JOBS_BEFORE_WHOLE = 4,
 };
 
 static struct gpu_slice next_slice(const struct gpu_instance *instance, bool brief) {
@@ -19,9 +21,21 @@ bool gpu_instance_is_recorded(const struct gpu_instance *instance) {
     return true;
 }
 
-static int record_slice(const struct gpu_instance *instance, bool brief, struct error *err) {
+/* Each further command buffer, with its timestamps, costs an H200 6 us. */
+static bool can_go_whole(const struct gpu_instance *instance, bool brief) {
+    const struct gpu_executable *executable = instance->executable;
+
+    return executable->pieces.count > 0 && instance->pieces_submitted == 0 &&
+           instance->binding->jobs > JOBS_BEFORE_WHOLE && !executable->has_parts &&
+           executable->launches <= PIECE_DISPATCHES_MAX && next_slice(instance, brief).is_last;
+}
+
+static int record_slice(struct gpu_instance *instance, bool brief, struct error *err) {
     size_t end = MIN(next_slice(instance, brief).end, instance->executable->pieces.count);
 
+    instance->went_whole = can_go_whole(instance, brief);
+    if (instance->went_whole)
+        return instance_record_whole(instance, err);
     for (size_t piece = instance->pieces_submitted; piece < end; piece++)
         if (record_piece_once(instance, piece, err) < 0)
             return -1;
@@ -40,7 +54,8 @@ static void record_ahead(const struct gpu_instance *instance) {
 static size_t next_step(const struct gpu_instance *instance, bool brief,
                         VkCommandBuffer *commands) {
     struct gpu_slice slice = next_slice(instance, brief);
-    size_t pieces = instance->executable->pieces.count;
+    const struct binding *binding = instance->binding;
+    size_t pieces = instance->went_whole ? 0 : instance->executable->pieces.count;
     size_t count = 0;
 
     if (!instance->set_up)
@@ -50,13 +65,13 @@ static size_t next_step(const struct gpu_instance *instance, bool brief,
             commands[count++] = instance->gather;
         if (instance->before)
             commands[count++] = instance->before;
-        commands[count++] = instance->binding->head;
+        commands[count++] = instance->went_whole ? binding->whole.commands : binding->head;
     }
     for (size_t piece = instance->pieces_submitted; piece < MIN(slice.end, pieces); piece++)
         commands[count++] = recording_of(instance, piece)->commands;
     if (slice.is_last) {
         if (pieces > 0)
-            commands[count++] = instance->binding->tail;
+            commands[count++] = binding->tail;
         if (instance->after)
             commands[count++] = instance->after;
         if (instance->batch.scatters)
@@ -76,7 +91,7 @@ int gpu_submit_slices(struct gpu_instance *const *instances, size_t count, bool 
     if (count > GPU_SUBMIT_MAX)
         return error_set(err, ERROR_INTERNAL, "too many jobs for one submission");
     for (size_t i = 0; i < count; i++) {
-        const struct gpu_instance *instance = instances[i];
+        struct gpu_instance *instance = instances[i];
         if (instance->gpu != gpu)
             return error_set(err, ERROR_DEVICE_LOST, "the GPU was lost; try again");
         if (!instance->binding ||
@@ -135,6 +150,12 @@ static void run_to_end(struct gpu_instance *instance) {
     }
 }
 
+static int read_timer(const struct gpu_instance *instance, uint64_t *ret_ns, struct error *err) {
+    if (!instance->timer)
+        return 0;
+    return (instance->went_whole ? timer_span : timer_elapsed)(instance->timer, ret_ns, err);
+}
+
 static int conclude(struct gpu_instance *instance, uint64_t *ret_gpu_ns, struct error *err) {
     uint64_t gpu_ns = 0;
 
@@ -145,8 +166,7 @@ static int conclude(struct gpu_instance *instance, uint64_t *ret_gpu_ns, struct 
         *err = instance->failure;
         return -1;
     }
-    if (gpu_check_alive(instance->gpu, err) < 0 ||
-        (instance->timer && timer_elapsed(instance->timer, &gpu_ns, err) < 0) ||
+    if (gpu_check_alive(instance->gpu, err) < 0 || read_timer(instance, &gpu_ns, err) < 0 ||
         instance_collect(instance, err) < 0)
         return -1;
     if (ret_gpu_ns)
