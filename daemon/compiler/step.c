@@ -215,6 +215,7 @@ struct value **trace_step(struct compilation *c, const struct segment_request *r
     struct value **outputs = ARENA_NEW(b->arena, struct value *, request->graph->output_count);
 
     step->step = request->step;
+    b->trace->is_step = true;
     if (decoder_describe(b->arena, request->model, &step->decoder, b->err) < 0)
         fail_with_error(b);
     give_inputs(b, step);

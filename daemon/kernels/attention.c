@@ -11,7 +11,10 @@ enum {
     INPUT_QUERIES,
     INPUT_KEYS,
     INPUT_VALUES,
-    INPUT_MASK
+    INPUT_MASK,
+    /* Of a step. */
+    INPUT_ANGLES,
+    INPUT_NEWEST,
 };
 
 struct attention_extent attention_extent(const struct problem *problem) {
@@ -36,7 +39,8 @@ static int32_t row_stride(const struct view *view) {
 static uint32_t mask_kind(const struct problem *problem) {
     const struct attention_attributes *attributes = problem->attributes;
 
-    if (problem->input_count - attributes->bounded <= INPUT_MASK)
+    if (problem->kernel == &step_attention_kernel ||
+        problem->input_count - attributes->bounded <= INPUT_MASK)
         return MASK_NONE;
     return !attributes->bias && row_stride(&problem->inputs[INPUT_MASK]) == 0 ? MASK_KEYS
                                                                               : MASK_FULL;
@@ -74,11 +78,21 @@ static bool uses_matrix_units(const struct variant *variant) {
     return variant->algorithm == ATTENTION_MATRIX || variant->algorithm == ATTENTION_STAGED;
 }
 
-/* The memory for it takes the slots of a program's operands. */
+/* Whether a step's newest row can be read through the queries' slot, which frees its own. */
+static bool newest_lies_with_queries(const struct problem *problem) {
+    const struct view *queries = &problem->inputs[INPUT_QUERIES];
+    const struct view *newest = &problem->inputs[INPUT_NEWEST];
+
+    return newest->storage == queries->storage && newest->dtype == queries->dtype;
+}
+
+/* The memory for it takes the last two slots. */
 static uint32_t split_keys(struct launch *launch, const struct attention_extent *extent) {
+    const struct problem *problem = launch->problem;
     uint64_t rows = extent->batches * extent->queries;
 
-    if (launch->variant->algorithm != ATTENTION_ROWS || launch->problem->program.operand_count > 0)
+    if (launch->variant->algorithm != ATTENTION_ROWS || problem->program.operand_count > 0 ||
+        (problem->kernel == &step_attention_kernel && !newest_lies_with_queries(problem)))
         return 1;
 
     uint32_t splits = attention_row_splits(extent, launch->variant, launch->caps);
@@ -103,6 +117,11 @@ static void set_constants(struct launch *launch, const struct attention_extent *
     constants[ATTENTION_ADDS_KEY_MASK] = attributes->bias == BIAS_BESIDE_KEYS;
     memcpy(constants + ATTENTION_KNOBS, launch->variant->knobs,
            ATTENTION_KNOB_COUNT * sizeof(uint32_t));
+    if (launch->problem->kernel == &step_attention_kernel) {
+        const struct view *angles = &launch->problem->inputs[INPUT_ANGLES];
+        constants[ATTENTION_ROTATED_PAIRS] = angles->dims[angles->rank - 1] / 2;
+        constants[ATTENTION_NEWEST_WITH_QUERIES] = newest_lies_with_queries(launch->problem);
+    }
     if (uses_matrix_units(launch->variant)) {
         constants[ATTENTION_SUBGROUP] = launch->caps->subgroup_size;
         constants[ATTENTION_FRAGMENT_ROWS] = launch->caps->matrix.m;
@@ -125,8 +144,9 @@ static int prepare(struct launch *launch, struct error *err) {
         .query_pitch = row_stride(&problem->inputs[INPUT_QUERIES]) / lanes,
         .key_pitch = row_stride(&problem->inputs[INPUT_KEYS]) / lanes,
         .value_pitch = row_stride(&problem->inputs[INPUT_VALUES]) / lanes,
-        .tail_stride =
-            attributes->bounded ? row_stride(&problem->inputs[problem->input_count - 1]) : 0,
+        .tail_stride = attributes->bounded && extent.queries > 1
+                           ? row_stride(&problem->inputs[problem->input_count - 1])
+                           : 0,
         .window = attributes->window,
         .splits = split_keys(launch, &extent),
     };
@@ -136,6 +156,8 @@ static int prepare(struct launch *launch, struct error *err) {
         parameters.mask_query_stride = row_stride(mask);
         parameters.mask_key_stride = mask->strides[mask->rank - 1];
     }
+    if (problem->kernel == &step_attention_kernel)
+        parameters.newest_pitch = row_stride(&problem->inputs[INPUT_NEWEST]);
     for (uint32_t input = 0; input < problem->input_count; input++)
         track_batches(launch, input);
     if (attributes->bias) {
@@ -162,5 +184,40 @@ const struct kernel attention_kernel = {
     .output_narrowing = NARROW_ALWAYS,
     .describe = describe,
     .offer = attention_offer,
+    .prepare = prepare,
+};
+
+static void offer_for_step(const struct problem *problem, const struct caps *caps,
+                           enum effort effort, struct variants *variants) {
+    struct attention_extent extent = attention_extent(problem);
+
+    attention_offer_rows(&extent, caps, EFFORT_OFF, variants);
+    if (effort != EFFORT_OFF)
+        attention_offer_rows(&extent, caps, effort, variants);
+}
+
+bool step_attention_supports(const struct caps *caps, int64_t keys, int64_t size, int64_t pairs) {
+    struct variants variants;
+
+    if (pairs <= 0 || pairs % 4 != 0 || 2 * pairs > size || size % 4 != 0 ||
+        size > ATTENTION_SIZE_MAX)
+        return false;
+    variants.count = 0;
+    attention_offer_rows(&(struct attention_extent){1, 1, keys, size, size}, caps, EFFORT_OFF,
+                         &variants);
+    return variants.count > 0;
+}
+
+const struct kernel step_attention_kernel = {
+    .name = "step_attention",
+    .shaders = {[ATTENTION_ROWS] = &attention_rows_shader},
+    .program_operands = 1,
+    .input_layouts = {LAYOUT_ROWS, LAYOUT_ROWS, LAYOUT_ROWS, LAYOUT_ANY, LAYOUT_ROWS, LAYOUT_ROWS},
+    .output_layout = LAYOUT_ROWS,
+    .input_narrowing = {NARROW_LIKE_INPUT, NARROW_LIKE_INPUT, NARROW_LIKE_INPUT, NARROW_NEVER,
+                        NARROW_NEVER, NARROW_LIKE_INPUT},
+    .output_narrowing = NARROW_ALWAYS,
+    .describe = describe,
+    .offer = offer_for_step,
     .prepare = prepare,
 };

@@ -22,6 +22,15 @@ enum {
  */
 extern const struct kernel attention_kernel;
 
+/* A decoder's step in one dispatch: it rotates the one query and the newest key itself, and does
+ * not wait for that key and its value to be in the cache. It has no mask, and after the tails:
+ *
+ *     4  [..., 1, 2 * pairs], the cosines and then the sines; a pair's members lie `pairs` apart
+ *     5  [..., 2, size], the last key that the query sees, and its value
+ */
+extern const struct kernel step_attention_kernel;
+bool step_attention_supports(const struct caps *caps, int64_t keys, int64_t size, int64_t pairs);
+
 /* The mask may be a bias that depends on the distance alone. Each of its rows is then the same: an
  * element for each key less query, from 1 - queries on, and perhaps a mask of the keys behind
  * those. */

@@ -271,6 +271,53 @@ static void attention(struct sample *s) {
     }
 }
 
+/* By the angles of one position. */
+static double *rotated(struct sample *s, const double *x, const double *cosines,
+                       const double *sines, int64_t pairs) {
+    double *y = sample_scratch(s, 2 * pairs);
+
+    for (int64_t i = 0; i < pairs; i++) {
+        y[i] = x[i] * cosines[i] - x[pairs + i] * sines[i];
+        y[pairs + i] = x[pairs + i] * cosines[i] + x[i] * sines[i];
+    }
+    return y;
+}
+
+/* The sizes are the cache's capacity, the token's position, and the heads that share the keys. */
+static void decoder_step(struct sample *s) {
+    const int64_t size = 64;
+    const int64_t pairs = size / 2;
+    const int64_t *sizes = s->options.sizes;
+    enum dtype real = s->options.real;
+    struct operand *packed = sample_input(s, real, SHAPE(1, 1, (sizes[2] + 2) * size));
+    struct operand *k = sample_input(s, real, SHAPE(1, 1, sizes[0], size));
+    struct operand *v = sample_input(s, real, SHAPE(1, 1, sizes[0], size));
+    struct operand *cosines = sample_weight(s, real, SHAPE(sizes[0], pairs));
+    struct operand *sines = sample_weight(s, real, SHAPE(sizes[0], pairs));
+
+    sample_node(s, "GroupQueryAttention",
+                OPERANDS(packed, NULL, NULL, k, v, SAMPLE_LIST(s, DTYPE_I32, (double)sizes[1]),
+                         SAMPLE_LIST(s, DTYPE_I32, (double)sizes[0]), cosines, sines));
+    sample_domain(s, "com.microsoft");
+    sample_int(s, "num_heads", sizes[2]);
+    sample_int(s, "kv_num_heads", 1);
+    sample_int(s, "do_rotary", 1);
+    double *y = sample_expect(s, SHAPE(1, 1, sizes[2] * size));
+    for (int64_t head = 0; y && head < sizes[2]; head++) {
+        const double *angles[] = {cosines->values + sizes[1] * pairs,
+                                  sines->values + sizes[1] * pairs};
+        const double *own = packed->values + sizes[2] * size;
+        double *query = rotated(s, packed->values + head * size, angles[0], angles[1], pairs);
+        double *scores = sample_scratch(s, sizes[1] + 1);
+        multiply(scores, k->values, query, (int64_t[]){sizes[1], 1, size});
+        multiply(scores + sizes[1], rotated(s, own, angles[0], angles[1], pairs), query,
+                 (int64_t[]){1, 1, size});
+        soften(scores, sizes[1] + 1, 1 / sqrt((double)size));
+        multiply(y + head * size, scores, v->values, (int64_t[]){1, size, sizes[1]});
+        multiply(y + head * size, scores + sizes[1], own + size, (int64_t[]){1, size, 1});
+    }
+}
+
 #define EVERY_WAY (CHECK_SHORT | CHECK_ALGORITHMS | CHECK_DEFAULTS)
 
 /* clang-format off */
@@ -298,6 +345,7 @@ const struct check product_checks[] = {
     {"depthwise convolution", depthwise, &depthwise_kernel, CHECK_BOTH, {13, 20}},
     {"attention", attention, &attention_kernel, CHECK_BOTH | EVERY_WAY, {139, 152, 2}},
     {"attention of one query", attention, &attention_kernel, CHECK_BOTH, {1, 1100, 2}},
+    {"decoder's step", decoder_step, &step_attention_kernel, CHECK_BOTH, {1100, 901, 3}},
     {0},
 };
 /* clang-format on */

@@ -23,7 +23,7 @@ KERNEL_CONSTANT(ATTENTION_KNOBS + ATTENTION_PART_QUERIES) uint PART_QUERIES = 16
 const float LOG2_E = 1.44269504089;
 
 uint batch, first_query;
-uint query_start, key_start, value_start, mask_start, tail_start;
+uint query_start, key_start, value_start, mask_start, tail_start, angle_start, newest_start;
 /* The first and the end of the keys that any query of the tile sees, and that all of them do. */
 uvec2 seen_by_any, seen_by_all;
 
@@ -53,6 +53,8 @@ void find_tile(uint index, uint vector_elements) {
     value_start = corner.at[3] / vector_elements;
     mask_start = corner.at[4];
     tail_start = MASK == MASK_NONE ? corner.at[4] : corner.at[5];
+    angle_start = corner.at[5];
+    newest_start = corner.at[6];
     if (BOUNDED) {
         uvec2 first = seen_by(0), last = seen_by(TILE_QUERIES - 1);
         seen_by_any = uvec2(first.x, last.y);

@@ -10,6 +10,9 @@
 #include "shaders/attention/attention.glsl"
 
 KERNEL_CONSTANT(ATTENTION_KNOBS + ATTENTION_PART_KEYS) uint PART_KEYS = 1;
+KERNEL_CONSTANT(ATTENTION_ROTATED_PAIRS) uint ROTATED_PAIRS = 0;
+KERNEL_CONSTANT(ATTENTION_NEWEST_WITH_QUERIES) bool NEWEST_WITH_QUERIES = false;
+const bool IS_STEP = ROTATED_PAIRS > 0;
 
 const uint KEY_VECTORS = KEY_SIZE / 4, VALUE_VECTORS = VALUE_SIZE / 4;
 const uint ACROSS = KEY_VECTORS > VALUE_VECTORS ? KEY_VECTORS : VALUE_VECTORS;
@@ -48,6 +51,33 @@ vec4 widened(uint type, uvec4 fetched) {
     return type == F16 ? unpack_halves(fetched.xy) : as_floats(fetched);
 }
 
+/* A step's, in place of the last row that it sees of the cache. */
+vec4 newest_key, newest_value;
+
+vec4 load_newest(uint at) {
+    return as_floats(NEWEST_WITH_QUERIES ? load4_1(newest_start + at) : load4_6(newest_start + at));
+}
+
+/* Gives this thread's part of the rotated query. */
+vec4 start_step(vec4 query) {
+    const uint PAIRS = max(ROTATED_PAIRS, 1);
+    uint column = 4 * min(across, KEY_VECTORS - 1), pair = column % PAIRS;
+    uint partner = column < PAIRS ? column + PAIRS : pair;
+    vec4 cosines = as_floats(load4_5(angle_start + pair)), sines = as_floats(load4_5(angle_start + PAIRS + pair));
+    vec4 query_partner = as_floats(load4_1(4 * query_start + partner));
+    vec4 key = load_newest(column), key_partner = load_newest(partner);
+    bvec4 turns = bvec4(column < 2 * PAIRS);
+
+    newest_value = load_newest(p.newest_pitch + column);
+    sines = column < PAIRS ? -sines : sines;
+    newest_key = mix(key, key * cosines + key_partner * sines, turns);
+    return mix(query, query * cosines + query_partner * sines, turns);
+}
+
+vec4 row_of(uint key, vec4 cached, vec4 newest) {
+    return IS_STEP ? mix(cached, newest, bvec4(key + 1 >= keys_end())) : cached;
+}
+
 void attend(vec4 query, uint first_key, uint next_key) {
     uint own_key = gl_LocalInvocationID.x;
     float mask = own_key < TILE_KEYS ? mask_at(0, first_key + own_key) : 0;
@@ -58,7 +88,8 @@ void attend(vec4 query, uint first_key, uint next_key) {
     UNROLL(i, PART_KEYS) {
         values[i] = fetched_values[i];
         if (band < BANDS && across < KEY_VECTORS)
-            products[(band + i * BANDS) * PITCH + across] = dot(query, widened(TYPE_2, fetched_keys[i]));
+            products[(band + i * BANDS) * PITCH + across] =
+                dot(query, row_of(first_key + band + i * BANDS, widened(TYPE_2, fetched_keys[i]), newest_key));
     }
     if (FETCHES_AHEAD) {
         if (next_key < keys_end())
@@ -85,7 +116,7 @@ void attend(vec4 query, uint first_key, uint next_key) {
     UNROLL(i, PART_KEYS) {
         float weight = weight_of(own[i], reference);
         total += weight;
-        sum += weight * widened(TYPE_3, values[i]);
+        sum += weight * row_of(first_key + band + i * BANDS, widened(TYPE_3, values[i]), newest_value);
     }
 }
 
@@ -148,6 +179,8 @@ void main() {
     band = gl_LocalInvocationID.x / ACROSS;
     across = gl_LocalInvocationID.x % ACROSS;
     vec4 query = as_floats(load4_1(4 * (query_start + first_query * p.query_pitch + min(across, KEY_VECTORS - 1))));
+    if (IS_STEP)
+        query = start_step(query);
 
     uint seen = keys_end() - min(keys_begin(), keys_end());
     uint splits = seen <= ATTENTION_UNSPLIT_TILES * TILE_KEYS ? 1 : min(ceil_div(seen, TILE_KEYS), p.splits);

@@ -14,8 +14,8 @@ struct attention_parameters {
     uint query_pitch, key_pitch, value_pitch;
     uint mask_query_stride, mask_key_stride;
     uint tail_stride, window;
-    uint splits; /* workgroups that may share one query's keys */
-    uint unused;
+    uint splits;       /* workgroups that may share one query's keys */
+    uint newest_pitch; /* of a step: in elements, from its key to its value */
 };
 
 /* Of a kernel that splits. */
@@ -38,6 +38,8 @@ struct attention_parameters {
 #define ATTENTION_LOCKSTEP 15
 #define ATTENTION_BOUNDED 16
 #define ATTENTION_ADDS_KEY_MASK 17 /* which follows the first query's row of the mask */
+#define ATTENTION_ROTATED_PAIRS 18 /* 0 unless it is a step */
+#define ATTENTION_NEWEST_WITH_QUERIES 19
 
 #define MASK_NONE 0
 #define MASK_KEYS 1 /* the same for every query */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "kernels/attention.h"
 #include "ops/core/normalise.h"
 #include "ops/core/product.h"
 
@@ -148,4 +149,39 @@ struct attended attend(struct builder *b, const struct attending *attending) {
         .scores = reshape(b, cast(b, scores, query->dtype), shape),
         .weights = reshape(b, weights, shape),
     };
+}
+
+/* To the batch, the groups and the heads of a group. */
+static struct value *for_each_head(struct builder *b, struct value *x, struct shape heads) {
+    x = unsqueeze(b, x, 2);
+    heads.dims[3] = x->shape.dims[3];
+    heads.dims[4] = x->shape.dims[4];
+    return broadcast(b, x, heads);
+}
+
+struct value *attend_in_step(struct builder *b, const struct attending_step *step) {
+    const int64_t *dims = step->past_key->shape.dims;
+    int64_t width = dims[3];
+    int64_t own = value_columns(step->packed) - 2 * dims[1] * width;
+    struct shape shape = SHAPE(dims[0], dims[1], own / (dims[1] * width), 1, width);
+    struct value *newest = reshape(b, slice(b, step->packed, 2, own, 2 * dims[1] * width),
+                                   SHAPE(dims[0], 2, dims[1], width));
+    struct value *inputs[] = {
+        reshape(b, slice(b, step->packed, 2, 0, own), shape),
+        for_each_head(b, step->past_key, shape),
+        for_each_head(b, step->past_value, shape),
+        for_each_head(b, subtract(b, integer(b, DTYPE_I32, dims[2]), step->end), shape),
+        for_each_head(b, unsqueeze(b, concat(b, VALUES(step->cosines, step->sines), 2), 1), shape),
+        for_each_head(b, move_axis(b, newest, 1, 2), shape),
+    };
+    struct attention_attributes attributes = {
+        .scale = (float)(step->scale != 0 ? step->scale : 1 / sqrt((double)width)),
+        .bounded = true,
+        .window = (uint32_t)step->window,
+    };
+
+    return reshape(b,
+                   kernel_value(b, &step_attention_kernel, &attributes, sizeof attributes, inputs,
+                                COUNT_OF(inputs), step->packed->dtype, shape),
+                   SHAPE(dims[0], 1, own));
 }

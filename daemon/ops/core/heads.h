@@ -46,3 +46,16 @@ struct attended {
 };
 
 struct attended attend(struct builder *b, const struct attending *attending);
+
+/* One token's attention to a cache that does not hold its key and value yet. */
+struct attending_step {
+    struct value *packed;                /* [batch, 1, query + key + value], not yet rotated */
+    struct value *past_key, *past_value; /* by heads, with room for the token */
+    struct value *end;                   /* int32 [batch, 1, 1, 1]: one past the token's position */
+    struct value *cosines, *sines;       /* [batch or 1, 1, pairs] */
+    double scale;                        /* as above */
+    int64_t window;                      /* the keys that it sees, or 0 for all */
+};
+
+/* [batch, 1, heads * width]. See step_attention_supports(). */
+struct value *attend_in_step(struct builder *b, const struct attending_step *step);

@@ -21,6 +21,7 @@ struct trace {
     struct value *const *fetched;
     size_t fetched_count;
 
+    bool is_step;     /* of a decoder: see compiler/decoder.h */
     size_t next_node; /* where to start, and afterwards where it stopped */
     ARRAY(struct value *) readbacks;
 

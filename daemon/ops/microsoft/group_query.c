@@ -3,6 +3,7 @@
  * How much of the cache is filled is data. Only its capacity is a shape: that of the past where the
  * caller shares one buffer between the steps, and the total length where the cache grows. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "kernels/attention.h"
 #include "ops/core/gather.h"
@@ -10,6 +11,7 @@
 #include "ops/core/normalise.h"
 #include "ops/core/pad.h"
 #include "ops/core/scatter.h"
+#include "ops/core/trace.h"
 
 enum {
     INPUT_QUERY,
@@ -225,6 +227,43 @@ static struct value *sinks_of_heads(struct builder *b, const struct value *query
     return along_axis(b, sinks, 1, 4);
 }
 
+/* The token's key and value then join the cache beside later dispatches. A stream's cache could not
+ * be updated in place, with another reader. */
+static bool is_plain_step(struct builder *b, const struct attending *attending,
+                          const struct lengths *lengths) {
+    static const size_t extras[] = {INPUT_KEY, INPUT_BIAS, INPUT_QUERY_NORM, INPUT_KEY_NORM,
+                                    INPUT_QUERY_LENGTHS};
+    const struct value *past = optional_input(b, INPUT_PAST_KEY);
+
+    for (size_t i = 0; i < COUNT_OF(extras); i++)
+        if (optional_input(b, extras[i]))
+            return false;
+    return lengths->is_bounded && past && past->shape.dims[2] == lengths->capacity &&
+           (!past->is_state || b->trace->is_step) && value_count(attending->query) > 0 &&
+           attending->query->shape.dims[2] == 1 && attending->scale >= 0 &&
+           isfinite(attending->scale) && int_attribute(b, "do_rotary", 0) == 1 &&
+           int_attribute(b, "rotary_interleaved", 0) != 1 &&
+           step_attention_supports(b->caps, lengths->capacity, value_columns(past),
+                                   value_columns(input(b, INPUT_COSINES)));
+}
+
+static struct value *attend_once(struct builder *b, const struct attending *attending,
+                                 const struct lengths *lengths) {
+    struct value *positions = rotary_positions(b, attending->query, lengths);
+    int64_t pairs = value_columns(input(b, INPUT_COSINES));
+
+    return attend_in_step(b, &(struct attending_step){
+                                 .packed = input(b, INPUT_QUERY),
+                                 .past_key = input(b, INPUT_PAST_KEY),
+                                 .past_value = input(b, INPUT_PAST_VALUE),
+                                 .end = lengths->end,
+                                 .cosines = angles_at(b, input(b, INPUT_COSINES), positions, pairs),
+                                 .sines = angles_at(b, input(b, INPUT_SINES), positions, pairs),
+                                 .scale = attending->scale,
+                                 .window = MAX(int_attribute(b, "local_window_size", -1), 0),
+                             });
+}
+
 static struct value *group_query_attention(struct builder *b) {
     struct attending attending = {
         .scale = float_attribute(b, "scale", 0),
@@ -265,7 +304,8 @@ static struct value *group_query_attention(struct builder *b) {
             where(b, attending.visible, attended.scores, number(b, attended.scores->dtype, 0));
     if (shown)
         set_output(b, OUTPUT_SCORES, slice(b, attended.weights, 3, 0, lengths.total));
-    return attended.result;
+    return is_plain_step(b, &attending, &lengths) ? attend_once(b, &attending, &lengths)
+                                                  : attended.result;
 }
 
 static const char *unsupported_cache(const struct node *node) {
