@@ -1,6 +1,7 @@
 /* Convolution and matrix products. */
 #include "ops/core/dequantised.h"
 #include "ops/core/product.h"
+#include "ops/core/transposed.h"
 
 static struct value *conv(struct builder *b) {
     struct value *x = input(b, 0);
@@ -10,7 +11,11 @@ static struct value *conv(struct builder *b) {
     expect_rank(b, x, "the input", 3, 2 + WINDOW_AXES);
     expect_rank(b, weights, "the weight tensor", x->shape.rank, x->shape.rank);
     struct window window = window_over(b, &x->shape, weights->shape.dims + 2);
-    struct value *y = convolve_by_weights(b, x, weights, &window, int_attribute(b, "group", 1));
+    int64_t groups = int_attribute(b, "group", 1);
+    struct value *y = groups == 1 ? convolve_doubled(b, x, weights, bias, &window) : NULL;
+    if (y)
+        return y;
+    y = convolve_by_weights(b, x, weights, &window, groups);
     return bias ? add(b, y, broadcast(b, along_axis(b, bias, 1, y->shape.rank), y->shape)) : y;
 }
 

@@ -114,9 +114,7 @@ static struct value *take_in_pad(struct value *x, struct conv_attributes *conv) 
     return source;
 }
 
-/* Nearest upsampling by powers of two becomes the convolution's own. Returns what it enlarged. */
-static struct value *take_in_repeats(struct builder *b, struct value *x,
-                                     struct conv_attributes *conv) {
+struct value *source_of_repeats(struct builder *b, struct value *x, int32_t ret_bits[2]) {
     if (x->kind != VALUE_RESHAPE || x->inputs[0]->kind != VALUE_BROADCAST || x->known ||
         !is_tiled_type(x->dtype))
         return x;
@@ -138,7 +136,7 @@ static struct value *take_in_repeats(struct builder *b, struct value *x,
             return x;
         bits[axis + 2 - shape.rank] = __builtin_ctzll(times);
     }
-    memcpy(conv->repeat_bits, bits, sizeof bits);
+    memcpy(ret_bits, bits, sizeof bits);
     return reshape(b, source, shape);
 }
 
@@ -195,7 +193,7 @@ static struct value *convolve_planes(struct builder *b, struct value *x, struct 
         conv.dilation[i] = (int32_t)window->dilation[axis];
         conv.before[i] = (int32_t)window->before[axis];
     }
-    x = take_in_repeats(b, take_in_pad(x, &conv), &conv);
+    x = source_of_repeats(b, take_in_pad(x, &conv), conv.repeat_bits);
     if (window->rank == 1) {
         x = unsqueeze(b, x, 2);
         weights = unsqueeze(b, weights, 2);

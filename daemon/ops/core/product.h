@@ -21,6 +21,10 @@ struct matmul_form matmul_form(struct builder *b, struct value *left, struct val
 struct value *convolve(struct builder *b, struct value *x, struct value *weights,
                        const struct window *window, int64_t groups);
 
+/* If x is a nearest upsampling by powers of two: what it enlarges, and the exponents for the height
+ * and the width. Else x. It has one or two spatial axes. */
+struct value *source_of_repeats(struct builder *b, struct value *x, int32_t ret_bits[2]);
+
 bool is_product(const struct value *value);
 /* A product with its constant weights multiplied by `scale`, which is constant too and has the
  * product's shape. NULL unless the scale is one number for each output channel. */
