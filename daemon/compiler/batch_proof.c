@@ -26,20 +26,12 @@ static _Noreturn void give_up(struct proof *proof, const struct value *value, co
     fail_unsupported(proof->b, "%s", reason);
 }
 
-static int64_t axis_stride(const struct value *value, int axis) {
-    return shape_span(&value->shape, axis + 1, value->shape.rank);
-}
-
-/* The axis along which the jobs' parts alternate. */
 static int batch_axis(struct proof *proof, const struct value *value) {
-    int64_t stride = proof->strides[value->index];
+    int axis = axis_of_parts(value, proof->strides[value->index], proof->size);
 
-    for (int axis = 0; axis < value->shape.rank; axis++) {
-        int64_t step = axis_stride(value, axis);
-        if (stride % step == 0 && step * value->shape.dims[axis] % (stride * proof->size) == 0)
-            return axis;
-    }
-    give_up(proof, value, "the jobs do not lie along one axis");
+    if (axis == AXIS_MIXED)
+        give_up(proof, value, "the jobs do not lie along one axis");
+    return axis;
 }
 
 static void ask_for_parts(struct proof *proof, const struct value *value, int64_t stride) {
@@ -54,17 +46,11 @@ static void ask_for_parts(struct proof *proof, const struct value *value, int64_
 
 /* The stride of the jobs in an input, or 0 if each of them reads all of it. */
 static int64_t input_stride(struct proof *proof, const struct value *value, uint32_t input) {
-    int64_t stride = proof->strides[value->index];
-    int axis = batch_axis(proof, value);
+    int64_t stride = source_stride(value, proof->strides[value->index], proof->size, input);
 
-    if (value->kind == VALUE_RESHAPE)
-        return stride;
-    int source = source_axis(value, axis, input);
-    if (source == AXIS_MIXED)
+    if (stride < 0)
         give_up(proof, value, "it may mix the rows of a batch");
-    if (source == AXIS_ABSENT)
-        return 0;
-    return stride / axis_stride(value, axis) * axis_stride(value->inputs[input], source);
+    return stride;
 }
 
 static void find_common_values(struct proof *proof) {
@@ -126,7 +112,6 @@ static struct value *build_part(struct proof *proof, const struct value *value) 
         draft.inputs[i] = input_stride(proof, value, i) != 0 ? proof->parts[input->index] : input;
     }
 
-    struct value *x = draft.inputs[0];
     switch (value->kind) {
     case VALUE_INPUT:
         if (proof->strides[value->index] != value_count(&draft))
@@ -134,29 +119,15 @@ static struct value *build_part(struct proof *proof, const struct value *value) 
         return add_value(b, &draft);
     case VALUE_CONSTANT:
         return part_of_constant(proof, value, draft.shape);
-    case VALUE_RESHAPE:
-        return reshape(b, x, draft.shape);
-    case VALUE_PERMUTE:
-        return permute(b, x, value->axes);
-    case VALUE_SLICE:
-        return strided_slice(b, x, (int)value->slice.axis, value->slice.start, value->slice.step,
-                             value->shape.dims[value->slice.axis]);
-    case VALUE_BROADCAST:
-        return broadcast(b, x, draft.shape);
-    case VALUE_ELEMENTWISE:
-        return elementwise(b, value->opcode, value->dtype, draft.inputs);
-    case VALUE_CONCAT:
-        return concat(b, draft.inputs, value->input_count, value->axis);
-    case VALUE_KERNEL:
-        return add_value(b, &draft);
     case VALUE_CARRIED:
     case VALUE_REPEAT:
     case VALUE_RESULT:
         give_up(proof, value, "it is in a loop");
     case VALUE_IOTA:
-        break;
+        give_up(proof, value, "it counts the rows of a batch");
+    default:
+        return rebuild(b, value, draft.inputs, draft.shape);
     }
-    give_up(proof, value, "it counts the rows of a batch");
 }
 
 static void compare(struct proof *proof, const struct value_graph *single) {

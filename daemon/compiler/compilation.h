@@ -6,11 +6,12 @@
 #include "kernels/loaders.h"
 #include "ops/core/builder.h"
 
-/* A group that a product computes as it loads its left operand. */
+/* A group that a kernel computes as it loads input 0. */
 struct absorbed_group {
     struct loader loader;
     struct view source; /* in the operand's shape */
     struct value *operands[LOADER_OPERANDS];
+    bool has_lists; /* of channels, as those */
 };
 
 /* What one dispatch computes: a kernel, the elementwise values after it, or both. */
@@ -93,6 +94,7 @@ struct compilation {
     struct step_trace *step;           /* NULL unless it is a decoder's step */
     const struct view **state_outputs; /* by port; NULL for one that goes to no stream */
     ARRAY(struct recipe) recipes;      /* one for each of the plan's weights */
+    uint32_t chunked_input;            /* one more than the port, or 0; see overlap.c */
     ARRAY(site_id) literal_misfits;
     ARRAY(struct window_place) windows;
     ARRAY(struct split) splits;
@@ -117,6 +119,12 @@ static inline bool lies_in(const struct compilation *c, const struct view *view,
     return view->storage != NO_STORAGE && c->plan->storages.items[view->storage].space == space;
 }
 
+static inline bool moves_in_chunks(const struct compilation *c, storage_id id) {
+    const struct storage *storage = &c->plan->storages.items[id];
+
+    return storage->space == SPACE_INPUT && c->chunked_input == storage->index + 1;
+}
+
 /* As compile(), but it stops at the sorted graph of primitives. */
 int trace_only(const struct segment_request *request, const struct compile_options *options,
                struct segment **ret, struct error *err);
@@ -133,6 +141,7 @@ void make_dispatches(struct compilation *c, const struct segment_request *reques
 /* Lowers the whole graph as a decoder's step, and returns its outputs. */
 struct value **trace_step(struct compilation *c, const struct segment_request *request);
 void attend_to_caches(struct compilation *c);
+void overlap_upload(struct compilation *c);
 void form_groups(struct compilation *c);
 void mark_exact_values(struct compilation *c, const struct segment_request *request,
                        enum segment_end end);

@@ -190,6 +190,8 @@ void make_dispatches(struct compilation *c, const struct segment_request *reques
     if (!c->options.no_fusion)
         run_passes(b, &c->graph, c->options.print_after);
     attend_to_caches(c);
+    if (!c->options.no_fusion && end == SEGMENT_FINISHED)
+        overlap_upload(c);
 
     c->placements = ARENA_NEW(b->arena, struct placement, c->graph.values.count);
     form_groups(c);

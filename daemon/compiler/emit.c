@@ -9,6 +9,8 @@ enum {
     LABEL_TYPE_MAX = 32,
     /* For more results, their threads' reads across the bus take longer than a copy's barrier. */
     INDEXED_IN_PLACE_MAX = 1 << 16,
+    /* And for more, scattered reads of the device's memory do. */
+    STRIDED_ELEMENTS_MAX = 1 << 18,
 };
 
 /* What a reader needs of a tensor. */
@@ -88,13 +90,14 @@ static site_id result_site(const struct value *value) {
 static struct dispatch *add_elementwise(struct compilation *c, const struct view *output,
                                         const struct program *program, const char *label,
                                         site_id site) {
-    static const struct elementwise_attributes from_host = {.reads_host = true};
+    static const struct elementwise_attributes whole = {.reads_host = true};
+    static const struct elementwise_attributes chunk = {.reads_host = true, .trickles = true};
     struct problem problem = {
         .kernel = &elementwise_kernel, .output = *output, .program = *program};
 
     if (program->operand_count > 0 && lies_in(c, program->operands, SPACE_INPUT)) {
-        problem.attributes = &from_host;
-        problem.attribute_bytes = sizeof from_host;
+        problem.attributes = moves_in_chunks(c, program->operands->storage) ? &chunk : &whole;
+        problem.attribute_bytes = sizeof whole;
     }
     return add_problem(c, &problem, NULL, label, site);
 }
@@ -309,7 +312,8 @@ static void add_loader(struct compilation *c, const struct absorbed_group *absor
     problem->loader = keep(c, &absorbed->loader, sizeof absorbed->loader);
     for (uint32_t i = 0; i < absorbed->loader.program.operand_count; i++)
         inputs[problem->input_count++] =
-            view_for(c, absorbed->operands[i], (struct need){LAYOUT_DENSE});
+            view_for(c, absorbed->operands[i],
+                     (struct need){absorbed->has_lists ? LAYOUT_DENSE : LAYOUT_ANY});
 }
 
 static bool adds_activation(const struct compilation *c, const struct group *group) {
@@ -346,6 +350,8 @@ static struct view input_view(struct compilation *c, const struct group *group, 
         problem->blocked = true;
         return view;
     }
+    if (family->reads_strided && value_count(anchor) <= STRIDED_ELEMENTS_MAX)
+        need.layout = LAYOUT_ANY;
     /* It may have been paired for the matrix units' sake. */
     if (input == 0 && problem->paired && reads_halves(c, anchor, 0))
         need.dtype = DTYPE_F16;

@@ -9,7 +9,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "compiler/attention_bounds.h"
+#include "compiler/bands.h"
 #include "compiler/passes.h"
 #include "compiler/relative_bias.h"
 #include "kernels/attention.h"
@@ -344,6 +344,7 @@ static struct value *take_mask(struct builder *b, struct masking *masking, struc
 
     if (bias)
         return bias;
+    masking->mask = bounds_from_band(b, masking->mask, scores, &masking->bounds);
     bounds_from_mask(b, masking->mask, scores, &masking->bounds);
     return broadcast(b, before_widening(value_without_broadcast(masking->mask)), scores);
 }

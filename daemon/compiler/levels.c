@@ -14,19 +14,26 @@ struct later_uses {
     uint32_t any, write;
 };
 
-static enum section section_of(const struct plan *plan, const struct dispatch *dispatch) {
-    enum section section = SECTION_BODY;
+static bool touches(const struct plan *plan, const struct dispatch *dispatch, enum space space) {
+    for (int slot = 0; slot < SLOTS; slot++)
+        if (dispatch->slots[slot] != NO_STORAGE &&
+            plan->storages.items[dispatch->slots[slot]].space == space)
+            return true;
+    return false;
+}
 
-    for (int slot = 0; slot < SLOTS; slot++) {
-        if (dispatch->slots[slot] == NO_STORAGE)
-            continue;
-        enum space space = plan->storages.items[dispatch->slots[slot]].space;
-        if (space == SPACE_OUTPUT)
-            return SECTION_TAIL;
-        if (space == SPACE_INPUT)
-            section = SECTION_HEAD;
-    }
-    return section;
+static bool moves_chunk(const struct compilation *c, const struct dispatch *dispatch) {
+    for (int slot = 0; slot < SLOTS; slot++)
+        if (dispatch->slots[slot] != NO_STORAGE && moves_in_chunks(c, dispatch->slots[slot]))
+            return true;
+    return false;
+}
+
+static enum section section_of(const struct compilation *c, const struct dispatch *dispatch) {
+    if (touches(c->plan, dispatch, SPACE_OUTPUT))
+        return SECTION_TAIL;
+    return touches(c->plan, dispatch, SPACE_INPUT) && !moves_chunk(c, dispatch) ? SECTION_HEAD
+                                                                                : SECTION_BODY;
 }
 
 static uint32_t place_dispatch(const struct dispatch *dispatch, struct later_uses *uses,
@@ -58,7 +65,7 @@ static uint32_t find_heights(struct compilation *c, uint32_t *heights) {
         uint32_t lowest = top + 1;
         const struct repeat *repeat = NULL;
         for (size_t i = plan->dispatches.count; i-- > 0;) {
-            if (section_of(plan, &plan->dispatches.items[i]) != section)
+            if (section_of(c, &plan->dispatches.items[i]) != section)
                 continue;
             if (plan->dispatches.items[i].repeat != repeat)
                 lowest = top + 1;
@@ -100,14 +107,12 @@ static void bound_repeats(struct plan *plan) {
     }
 }
 
-/* State is bound for each job, as its inputs are, so the head goes on for as long as it is used. */
+/* The head is bound for each job, so it goes on for as long as inputs or state are used. */
 static void extend_head(struct plan *plan) {
     for (size_t i = plan->head_count; i < plan->dispatches.count - plan->tail_count; i++) {
         const struct dispatch *dispatch = &plan->dispatches.items[i];
-        for (int slot = 0; slot < SLOTS; slot++)
-            if (dispatch->slots[slot] != NO_STORAGE &&
-                plan->storages.items[dispatch->slots[slot]].space == SPACE_STATE)
-                plan->head_count = dispatch->repeat ? dispatch->repeat->end : i + 1;
+        if (touches(plan, dispatch, SPACE_STATE) || touches(plan, dispatch, SPACE_INPUT))
+            plan->head_count = dispatch->repeat ? dispatch->repeat->end : i + 1;
     }
 }
 
@@ -129,14 +134,20 @@ uint32_t *sort_into_levels(struct compilation *c) {
         starts[level] += starts[level - 1];
 
     const struct dispatch *unsorted = arena_copy(arena, dispatches, count * sizeof *dispatches);
-    for (size_t i = 0; i < count; i++) {
-        uint32_t level = level_count - heights[i];
-        levels[starts[level]] = level;
-        dispatches[starts[level]++] = unsorted[i];
+    /* A chunk's transfer starts first, or it would wait for a free compute unit. */
+    for (int is_first = true; is_first >= false; is_first--) {
+        for (size_t i = 0; i < count; i++) {
+            uint32_t level = level_count - heights[i];
+            if (moves_chunk(c, &unsorted[i]) != is_first)
+                continue;
+            levels[starts[level]] = level;
+            dispatches[starts[level]++] = unsorted[i];
+        }
     }
     for (size_t i = 1; i < count; i++)
         dispatches[i].barrier = levels[i] != levels[i - 1];
     bound_repeats(c->plan);
+    c->plan->has_chunks = c->chunked_input > 0;
     extend_head(c->plan);
     return levels;
 }

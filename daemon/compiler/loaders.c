@@ -1,9 +1,11 @@
 /* Has kernels compute the group before them as they load its result, where that is faster than to
  * store it. A product takes in a norm, or steps whose other operands are lists of channels. A norm
- * that others read too then runs beside later dispatches. An append takes in any steps. */
+ * that others read too then runs beside later dispatches. An append takes in any steps.
+ * step_loaders.c has the other kernels. */
 #include <math.h>
 
 #include "compiler/compilation.h"
+#include "compiler/loader_program.h"
 #include "compiler/passes.h"
 #include "kernels/append.h"
 #include "kernels/convolution.h"
@@ -50,95 +52,15 @@ static bool find_group(const struct compilation *c, struct candidate *candidate)
         value->shape.dims[candidate->channel_axis] % LOADED_CHANNEL_MULTIPLE != 0)
         return false;
     if (candidate->group->anchor)
-        return value_is_kernel(candidate->group->anchor, &normalise_kernel);
+        return value_is_kernel(candidate->group->anchor, &normalise_kernel) &&
+               !candidate->group->absorbed;
     return candidate->is_alone && value->use_count == 1;
 }
 
-static bool is_half_or_single(const struct value *value) {
-    return value->dtype == DTYPE_F16 || value->dtype == DTYPE_F32;
-}
-
-static bool lists_channels(const struct candidate *candidate, struct value *operand) {
-    const struct value *list = value_without_broadcast(operand);
-    int64_t channels = operand->shape.dims[candidate->channel_axis];
-
-    return is_half_or_single(list) && (list != operand || list->folded) &&
-           value_count(list) == channels && list->shape.dims[candidate->channel_axis] == channels;
-}
-
-/* The one operand that is no list of channels. */
-static struct value *find_source(const struct candidate *candidate) {
-    struct group_sources sources;
-    struct value *source = candidate->group->anchor;
-
-    find_sources(candidate->group, &sources);
-    for (uint32_t i = 0; i < sources.operand_count; i++) {
-        if (lists_channels(candidate, sources.operands[i]))
-            continue;
-        if (source)
-            return NULL;
-        source = sources.operands[i];
-    }
-    return source;
-}
-
-static uint32_t with_arguments(uint32_t step, const uint32_t *registers) {
-    return program_step(STEP_OPCODE(step), STEP_FROM(step), STEP_TO(step),
-                        registers[STEP_ARGUMENT(step, 0)], registers[STEP_ARGUMENT(step, 1)],
-                        registers[STEP_ARGUMENT(step, 2)]);
-}
-
-/* Registers hold floats anyway, and what ends up as halves need not be rounded on the way. */
-static void drop_casts(struct program *program, bool gives_halves) {
-    const struct program given = *program;
-    uint32_t registers[REGISTERS];
-
-    program->step_count = 0;
-    memset(program->steps, 0, sizeof program->steps);
-    for (uint32_t i = 0; i < REGISTERS; i++)
-        registers[i] = i;
-    for (uint32_t i = 0; i < given.step_count; i++) {
-        uint32_t step = with_arguments(given.steps[i], registers);
-        bool is_idle = STEP_OPCODE(step) == OP_CAST && dtype_is_float(STEP_FROM(step)) &&
-                       (STEP_TO(step) == DTYPE_F32 || (STEP_TO(step) == DTYPE_F16 && gives_halves));
-        registers[REGISTER_STEPS + i] =
-            is_idle ? STEP_ARGUMENT(step, 0) : REGISTER_STEPS + program->step_count;
-        if (!is_idle)
-            program->steps[program->step_count++] = step;
-    }
-}
-
-static bool encode_loader(const struct compilation *c, struct candidate *candidate) {
-    struct program *program = &candidate->absorbed.loader.program;
-    struct group_sources sources;
-
+static bool encode_for_product(const struct compilation *c, struct candidate *candidate) {
     candidate->steps = *candidate->group;
-    candidate->steps.seed = find_source(candidate);
-    if (!candidate->steps.seed || !is_half_or_single(candidate->steps.seed) ||
-        has_wide_steps(candidate->group))
-        return false;
-    find_sources(&candidate->steps, &sources);
-    if (sources.operand_count > LOADER_OPERANDS || sources.immediate_count > LOADER_IMMEDIATES)
-        return false;
-    for (uint32_t i = 0; i < sources.operand_count; i++)
-        candidate->absorbed.operands[i] = value_without_broadcast(sources.operands[i]);
-    *program = encode_program(&candidate->steps, &sources);
-    drop_casts(program, candidate->product->inputs[0]->dtype == DTYPE_F16);
-
-    const struct group *own = placement_of(c, candidate->product)->group;
-    find_sources(own, &sources);
-    return program->step_count <= LOADER_STEPS &&
-           1 + candidate->product->input_count + program->operand_count + sources.operand_count <=
-               SLOTS;
-}
-
-/* Where a value will lie that needs no copy. */
-static bool find_view(const struct compilation *c, const struct value *value, struct view *ret) {
-    if (value_is_view(value))
-        return !value->folded && find_view(c, value->inputs[0], ret) && apply_view(value, ret, ret);
-    *ret = placement_of(c, value)->view;
-    return is_stored(c, value) &&
-           c->plan->storages.items[ret->storage].bytes <= c->builder.caps->max_buffer_range;
+    candidate->steps.seed = find_source_beside_lists(candidate->group, candidate->channel_axis);
+    return encode_loader(c, candidate->product, &candidate->steps, true, &candidate->absorbed);
 }
 
 static bool find_source_view(const struct compilation *c, struct candidate *candidate) {
@@ -148,7 +70,7 @@ static bool find_source_view(const struct compilation *c, struct candidate *cand
 
     if (candidate->group->anchor)
         source = source->inputs[0];
-    return find_view(c, source, view) && view_reshape(view, &left->shape, view) &&
+    return find_stored_view(c, source, view) && view_reshape(view, &left->shape, view) &&
            view_is_aligned(view, channel_axis_of(candidate, left), 4);
 }
 
@@ -233,7 +155,7 @@ static void absorb_into_product(struct compilation *c, const struct value *produ
     struct loader *loader = &candidate.absorbed.loader;
 
     if (!outline_product(c, product, &candidate.outline) || !find_group(c, &candidate) ||
-        !encode_loader(c, &candidate) || !find_source_view(c, &candidate))
+        !encode_for_product(c, &candidate) || !find_source_view(c, &candidate))
         return;
     if (candidate.group->anchor) {
         const struct normalise_attributes *norm = candidate.group->anchor->kernel.attributes;
@@ -298,7 +220,7 @@ void choose_loaders(struct compilation *c) {
             continue;
         if (value->kernel.family == &append_kernel)
             absorb_into_append(c, value);
-        else
+        else if (!absorb_steps(c, value))
             absorb_into_product(c, value);
     }
     c->builder.node = NULL;

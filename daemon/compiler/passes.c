@@ -18,6 +18,7 @@ static const struct pass {
     sweep_function *sweep;
 } passes[] = {
     {"fuse-rotary", fuse_rotary},
+    {"raise-curves", raise_curves},
     {"requantise", requantise},
     {"fuse-norms", fuse_norms},
     {"fuse-attention", fuse_attention},

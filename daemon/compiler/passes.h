@@ -11,6 +11,7 @@
 typedef struct value *rewrite_function(struct builder *b, struct value *value);
 
 rewrite_function fuse_rotary;
+rewrite_function raise_curves;
 rewrite_function requantise;
 rewrite_function fuse_norms;
 rewrite_function fuse_attention;

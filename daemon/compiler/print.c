@@ -23,7 +23,7 @@ static const char *const opcode_names[] = {
     [OP_FLOOR] = "floor", [OP_CEIL] = "ceil", [OP_ROUND] = "round", [OP_SQRT] = "sqrt",
     [OP_EXP] = "exp", [OP_EXPM1] = "expm1", [OP_LOG] = "log", [OP_LOG1P] = "log1p",
     [OP_SIN] = "sin", [OP_COS] = "cos", [OP_ATAN] = "atan", [OP_TANH] = "tanh", [OP_ERF] = "erf",
-    [OP_SIGMOID] = "sigmoid", [OP_DIV_EXACT] = "exact_div", [OP_ADD] = "add", [OP_SUB] = "sub",
+    [OP_SIGMOID] = "sigmoid", [OP_ERFC] = "erfc", [OP_DIV_EXACT] = "exact_div", [OP_ADD] = "add", [OP_SUB] = "sub",
     [OP_MUL] = "mul", [OP_DIV] = "div", [OP_REM] = "rem", [OP_POW] = "pow", [OP_MIN] = "min",
     [OP_MAX] = "max", [OP_AND] = "and", [OP_OR] = "or", [OP_XOR] = "xor",
     [OP_SHIFT_LEFT] = "shift_left", [OP_SHIFT_RIGHT] = "shift_right", [OP_EQUAL] = "equal",

@@ -162,3 +162,50 @@ int source_axis(const struct value *value, int axis, uint32_t input) {
         return AXIS_ABSENT;
     return size == value->shape.dims[axis] ? source : AXIS_MIXED;
 }
+
+static int64_t axis_stride(const struct value *value, int axis) {
+    return shape_span(&value->shape, axis + 1, value->shape.rank);
+}
+
+int axis_of_parts(const struct value *value, int64_t stride, int64_t count) {
+    for (int axis = 0; axis < value->shape.rank; axis++) {
+        int64_t step = axis_stride(value, axis);
+        if (stride % step == 0 && step * value->shape.dims[axis] % (stride * count) == 0)
+            return axis;
+    }
+    return AXIS_MIXED;
+}
+
+int64_t source_stride(const struct value *value, int64_t stride, int64_t count, uint32_t input) {
+    int axis = axis_of_parts(value, stride, count);
+
+    if (axis == AXIS_MIXED || value->kind == VALUE_RESHAPE)
+        return axis == AXIS_MIXED ? -1 : stride;
+    int source = source_axis(value, axis, input);
+    if (source < 0)
+        return source == AXIS_ABSENT ? 0 : -1;
+    return stride / axis_stride(value, axis) * axis_stride(value->inputs[input], source);
+}
+
+struct value *rebuild(struct builder *b, const struct value *value, struct value **inputs,
+                      struct shape shape) {
+    switch (value->kind) {
+    case VALUE_RESHAPE:
+        return reshape(b, inputs[0], shape);
+    case VALUE_PERMUTE:
+        return permute(b, inputs[0], value->axes);
+    case VALUE_SLICE:
+        return strided_slice(b, inputs[0], (int)value->slice.axis, value->slice.start,
+                             value->slice.step, shape.dims[value->slice.axis]);
+    case VALUE_BROADCAST:
+        return broadcast(b, inputs[0], shape);
+    case VALUE_ELEMENTWISE:
+        return elementwise(b, value->opcode, value->dtype, inputs);
+    case VALUE_CONCAT:
+        return concat(b, inputs, value->input_count, value->axis);
+    default:
+        return kernel_value(b, value->kernel.family, value->kernel.attributes,
+                            value->kernel.attribute_bytes, inputs, value->input_count, value->dtype,
+                            shape);
+    }
+}

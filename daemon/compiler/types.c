@@ -106,6 +106,7 @@ static enum range range_of_step(const struct usage *usages, const struct value *
     case OP_SIGMOID:
     case OP_TANH:
     case OP_ERF:
+    case OP_ERFC:
     case OP_LOG1P:
         return MIN(range, RANGE_ACTIVATION);
     case OP_EXP:

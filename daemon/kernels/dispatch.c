@@ -9,6 +9,17 @@ static void bind(struct launch *launch, uint32_t slot, const struct view *view) 
     launch->slots[slot].dtype = view->dtype;
 }
 
+static void specify_loader(struct launch *launch, const struct program *program) {
+    uint32_t first_slot = 1 + launch->problem->input_count - program->operand_count;
+    uint32_t *constants = launch->constants;
+
+    constants[LOADER_FORM_CONSTANT] =
+        program->step_count | program->operand_count << 8 | first_slot << 16;
+    memcpy(constants + LOADER_STEP_CONSTANTS, program->steps, LOADER_STEPS * sizeof(uint32_t));
+    for (int i = 0; i < LOADER_IMMEDIATES; i++)
+        constants[LOADER_IMMEDIATE_CONSTANTS + i] = (uint32_t)program->immediates[i];
+}
+
 static void start_launch(struct launch *launch) {
     const struct problem *problem = launch->problem;
     const struct program *program = &problem->program;
@@ -18,6 +29,8 @@ static void start_launch(struct launch *launch) {
     if (problem->narrows)
         launch->range_checks =
             CHECK_OVERFLOW | (problem->kernel->sums_to_one ? 0 : CHECK_UNDERFLOW);
+    if (problem->loader)
+        specify_loader(launch, &problem->loader->program);
     launch_moves_only(launch);
     for (uint32_t slot = 0; slot < SLOTS; slot++)
         bind(launch, slot, &(struct view){.storage = NO_STORAGE, .dtype = DTYPE_F32});

@@ -13,6 +13,17 @@ enum {
     SHORT_AXIS = 8
 };
 
+enum {
+    TRICKLING_THREADS = 16384, /* enough to keep the bus busy */
+    TRICKLING_WORKGROUP = 1024,
+};
+
+static bool trickles(const struct problem *problem) {
+    const struct elementwise_attributes *attributes = problem->attributes;
+
+    return attributes && attributes->trickles;
+}
+
 static void frame_order(const struct problem *problem, int order[LIMIT_RANK]) {
     const struct elementwise_attributes *attributes = problem->attributes;
     const struct view *output = &problem->output;
@@ -45,6 +56,8 @@ static void describe(const struct problem *problem, struct tuning_key *key, doub
     key_detail(key, " strides=%d", MIN(abs(output->strides[axis]), 2));
     for (uint32_t i = 0; i < problem->program.operand_count; i++)
         key_detail(key, ",%d", MIN(abs(problem->program.operands[i].strides[axis]), 2));
+    if (trickles(problem))
+        key_detail(key, " trickles");
     *flops = (double)view_count(output) * problem->program.step_count;
 }
 
@@ -57,6 +70,12 @@ static void offer(const struct problem *problem, const struct caps *caps, enum e
     bool vectors = frame_is_aligned(&frame, 0, 4);
     uint32_t lanes[] = {vectors ? 4 : 1, vectors ? 1 : 4, most};
 
+    if (trickles(problem)) {
+        offer_workgroups(variants, caps, EFFORT_OFF,
+                         (struct variant){.knobs = {columns < 3 ? 1 : lanes[0]}},
+                         TRICKLING_WORKGROUP, false);
+        return;
+    }
     if (columns < 3) {
         offer_workgroups(variants, caps, effort, (struct variant){.knobs = {1}}, 128, true);
         return;
@@ -71,6 +90,12 @@ static int prepare(struct launch *launch, struct error *err) {
     frame_order(launch->problem, order);
     launch_frame(launch, order, false, launch->variant->knobs[KNOB_LANES]);
     launch->group_count = ceil_div(launch_item_count(launch), launch->variant->workgroup[0]);
+    launch->constants[0] = trickles(launch->problem);
+    if (trickles(launch->problem)) {
+        launch->group_count =
+            MIN(launch->group_count, TRICKLING_THREADS / launch->variant->workgroup[0]);
+        launch->loop_turns = ceil_div(launch_item_count(launch), TRICKLING_THREADS);
+    }
     return 0;
 }
 

@@ -56,6 +56,8 @@ struct kernel {
     bool updates_input;
     /* Neighbouring threads write neighbouring elements, so it crosses the bus as fast as a copy. */
     bool writes_in_order;
+    /* Its inputs' layouts are wishes too: it can read any, though slowly. */
+    bool reads_strided;
     /* Other variants win when input 1 is a weight that is not in the cache. */
     bool waits_for_weights;
     /* A bit for each input of which a thread reads one element, shared with its neighbours. */

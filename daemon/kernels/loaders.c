@@ -116,3 +116,12 @@ bool loader_pays(const struct loader *loader, const struct product_outline *prod
     return LEAST_GAIN * added < DISPATCH_SECONDS * dispatch_cost(caps) +
                                     2 * (double)product->left_bytes / caps->bytes_per_second;
 }
+
+bool depthwise_loader_pays(const struct loader *loader, double loads, double bytes,
+                           const struct caps *caps) {
+    double added = 2 * loads * (loader_operations(loader) - CONVERSION_OPERATIONS) / caps->flops;
+
+    return !product_lacks_registers(caps) &&
+           LEAST_GAIN * added <
+               DISPATCH_SECONDS * dispatch_cost(caps) + 2 * bytes / caps->bytes_per_second;
+}

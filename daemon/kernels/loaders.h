@@ -21,6 +21,9 @@ struct product_outline {
 bool product_can_pair(const struct product_outline *product, const struct caps *caps);
 bool loader_pays(const struct loader *loader, const struct product_outline *product,
                  const struct caps *caps);
+/* For `loads` in all, of an input of `bytes`. */
+bool depthwise_loader_pays(const struct loader *loader, double loads, double bytes,
+                           const struct caps *caps);
 
 /* Whether it is an RMS norm with at most a scale, which a product may apply to its sums instead. */
 bool loader_scales_rows(const struct loader *loader);

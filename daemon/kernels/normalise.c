@@ -86,6 +86,11 @@ static struct variant default_variant(const struct problem *problem, const struc
         threads *= 2;
     while (threads * items * lanes < row_length(problem))
         items *= 2;
+    /* A norm's rows keep their length, and fewer items leave room to fetch the operands early. */
+    if (attributes->kind > NORMALISE_LOG_SOFTMAX) {
+        uint32_t row_items = ceil_div(row_length(problem), lanes);
+        items = ceil_div(row_items, fitting_team(caps, row_items, items, threads));
+    }
     return (struct variant){.workgroup = {threads}, .knobs = {lanes, items}};
 }
 
@@ -141,7 +146,8 @@ static int prepare(struct launch *launch, struct error *err) {
     launch->constants[3] = launch->caps->vendor != VENDOR_SOFTWARE &&
                            knobs[KNOB_ITEMS] * knobs[KNOB_LANES] <= PREFETCHED_ELEMENTS_MAX;
     launch_parameters(launch, &parameters, sizeof parameters);
-    launch_track(launch, 1, &problem->inputs[0]);
+    for (uint32_t i = 0; i < problem->input_count; i++)
+        launch_track(launch, 1 + (int)i, &problem->inputs[i]);
     launch_frame(launch, order, true, knobs[KNOB_LANES]);
     launch->group_count = ceil_div(launch->frame.rows, threads / team);
     return 0;
@@ -151,8 +157,8 @@ static int prepare(struct launch *launch, struct error *err) {
     {                                                                                             \
         .name = (family), .shaders = {&normalise_shader}, .program_operands = SLOTS - 2,          \
         .input_layouts = {LAYOUT_ROWS}, .output_layout = LAYOUT_ROWS, .input_narrowing = {input}, \
-        .output_narrowing = (output), .writes_in_order = true, .describe = describe,              \
-        .offer = offer, .prepare = prepare, __VA_ARGS__                                           \
+        .output_narrowing = (output), .writes_in_order = true, .reads_strided = true,             \
+        .describe = describe, .offer = offer, .prepare = prepare, __VA_ARGS__                     \
     }
 
 const struct kernel normalise_kernel =

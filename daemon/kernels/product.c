@@ -1,8 +1,6 @@
 /* Launches matrix products, and convolutions as products whose rows are windows. */
 #include "kernels/product.h"
 
-#include <xxhash.h>
-
 #include "base/half.h"
 #include "kernels/launch.h"
 #include "kernels/quantised_product.h"
@@ -121,10 +119,6 @@ static void describe(const struct problem *problem, struct tuning_key *key, doub
         key_detail(key, " blocked");
     if (problem->paired)
         key_detail(key, " paired");
-    if (problem->loader)
-        key_detail(key, " loader=%u,%08x", problem->loader->norm,
-                   (uint32_t)XXH3_64bits(problem->loader->program.steps,
-                                         sizeof problem->loader->program.steps));
     *flops = 2.0 * (double)(extent.batches * extent.rows * extent.columns) * (double)extent.depth;
 }
 
@@ -225,16 +219,34 @@ void product_launch_fragments(struct launch *launch, bool streams) {
     }
 }
 
+/* Among the first three operands; 0 if none has an element of its own for each result. */
+static uint32_t residual_slot(const struct problem *problem) {
+    for (uint32_t i = 0; i < MIN(problem->program.operand_count, 3); i++) {
+        const struct view *operand = &problem->program.operands[i];
+        if (operand->storage != NO_STORAGE && view_extent(operand) >= view_count(operand))
+            return SLOTS - 1 - i;
+    }
+    return 0;
+}
+
+/* What the shader asks for before it needs it. */
+static uint32_t early_loads(const struct launch *launch, const struct product_extent *extent) {
+    const struct problem *problem = launch->problem;
+    bool touches_weights = problem->has_weights && extent->batches == 1;
+
+    if (launch->caps->bytes_per_second < FAST_MEMORY || extent->depth < TOUCHED_DEPTH_MIN)
+        return 0;
+    return (touches_weights ? RIGHT_TOUCHED : 0) | residual_slot(problem) << RIGHT_RESIDUAL_AT;
+}
+
 static void prepare_tiles(struct launch *launch, const struct product_extent *extent) {
     const struct variant *variant = launch->variant;
     const struct caps *caps = launch->caps;
 
-    if (product_uses_matrix(variant->algorithm))
+    if (product_uses_matrix(variant->algorithm)) {
         product_launch_fragments(launch, variant->algorithm == PRODUCT_STREAMED);
-    if (product_uses_matrix(variant->algorithm) && launch->problem->has_weights &&
-        extent->batches == 1 && extent->depth >= TOUCHED_DEPTH_MIN &&
-        caps->bytes_per_second >= FAST_MEMORY)
-        launch->constants[PRODUCT_RIGHT_FORMAT] |= RIGHT_TOUCHED;
+        launch->constants[PRODUCT_RIGHT_FORMAT] |= early_loads(launch, extent);
+    }
     if (variant->algorithm == PRODUCT_PACKED) {
         launch->range_checks |= CHECK_OPERANDS;
         launch->paths |= PATH_PACKED_HALVES;
@@ -243,20 +255,6 @@ static void prepare_tiles(struct launch *launch, const struct product_extent *ex
         launch->range_checks |= CHECK_OPERANDS;
     product_launch_tiles(launch, product_tile_count(extent, variant),
                          product_partial_bytes(variant, caps));
-}
-
-static void specify_loader(struct launch *launch, const struct loader *loader) {
-    const struct program *program = &loader->program;
-    uint32_t first_slot = 1 + launch->problem->input_count - program->operand_count;
-    uint32_t *constants = launch->constants;
-
-    constants[PRODUCT_NORM_KIND] = loader->norm;
-    constants[PRODUCT_NORM_EPSILON] = float_to_bits(loader->epsilon);
-    constants[PRODUCT_LOADER_FORM] =
-        program->step_count | program->operand_count << 8 | first_slot << 16;
-    memcpy(constants + PRODUCT_LOADER_STEPS, program->steps, LOADER_STEPS * sizeof(uint32_t));
-    for (int i = 0; i < LOADER_IMMEDIATES; i++)
-        constants[PRODUCT_LOADER_IMMEDIATES + i] = (uint32_t)program->immediates[i];
 }
 
 bool product_loads_eight_halves(const struct problem *problem) {
@@ -286,8 +284,10 @@ static int prepare(struct launch *launch, struct error *err) {
     }
     launch->constants[PRODUCT_RIGHT_FORMAT] =
         (problem->blocked ? RIGHT_BLOCKED : 0) | (problem->paired ? RIGHT_PAIRED : 0);
-    if (problem->loader)
-        specify_loader(launch, problem->loader);
+    if (problem->loader) {
+        launch->constants[PRODUCT_NORM_KIND] = problem->loader->norm;
+        launch->constants[PRODUCT_NORM_EPSILON] = float_to_bits(problem->loader->epsilon);
+    }
     launch->loop_turns = product_loop_turns(&extent, variant);
     launch->constants[PRODUCT_BATCHED] = extent.batches > 1;
 

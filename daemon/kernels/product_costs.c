@@ -5,11 +5,12 @@
 #include "kernels/loaders.h"
 #include "kernels/product.h"
 
+#define LOAD_SECONDS 0.45e-6
+
 /* A unit's share of the workgroups takes the longest of its arithmetic, its loads, and the waits
  * that too few resident workgroups cannot hide. */
 double product_seconds(const struct tile_work *work, const struct variant *variant,
                        const struct caps *caps) {
-    const double load_latency = 0.45e-6;
     const double step_latency = 0.06e-6;
     const double split_latency = variant->baked ? 1.5e-6 : 5e-6;
     double splits = variant->knobs[KNOB_SPLITS];
@@ -23,7 +24,7 @@ double product_seconds(const struct tile_work *work, const struct variant *varia
     double resident =
         fmin(fmax(floor(65536 / work->registers), 1), 2.0 * 65536 / work->shared_bytes);
     double loads = 1 + ceil(work->steps / MAX(variant->knobs[KNOB_PREFETCH], 1));
-    double waits = load_latency * loads + step_latency * work->steps +
+    double waits = LOAD_SECONDS * loads + step_latency * work->steps +
                    (splits > 1 ? split_latency + splits * work->results * 4 / 50e9 : 0);
     double waiting = ceil(share / resident) * waits;
     return fmax(busy, waiting) + 0.5 * fmin(busy, waiting);
@@ -96,7 +97,7 @@ struct matrix_times {
 static struct matrix_times matrix_times_of(const struct product_extent *extent,
                                            const struct variant *variant, const struct caps *caps) {
     const double barrier_seconds = 0.14e-6;
-    const double load_seconds = 0.45e-6;
+    const double instruction_seconds = 1e-9; /* of one thread, with few others to run */
     const uint32_t *knobs = variant->knobs;
     bool streams = variant->algorithm == PRODUCT_STREAMED;
     double units = MAX(caps->compute_units, 1);
@@ -109,16 +110,20 @@ static struct matrix_times matrix_times_of(const struct product_extent *extent,
     struct matrix_times times = {
         .steps = count_steps(extent, variant),
         .step = hypot(arithmetic, 0.8 * (rows + loaded_columns(variant)) * depth * byte_seconds),
-        .start = load_seconds,
+        .start = LOAD_SECONDS,
         .end = 2 * held_sums(variant, caps) * byte_seconds,
     };
 
     times.wait = 0.05e-6 / knobs[KNOB_PREFETCH] +
                  barrier_seconds * (knobs[KNOB_STAGES] == 1 ? 2 : 1) + 0.35 * times.step;
-    if (extent->loader)
-        times.step += rows * depth * loader_operations(extent->loader) * units / caps->flops;
+    if (extent->loader) {
+        double operations = rows * depth * loader_operations(extent->loader);
+        times.step += operations * units / caps->flops;
+        if (!product_normalises(extent))
+            times.wait += operations / variant->workgroup[0] * instruction_seconds;
+    }
     if (product_normalises(extent))
-        times.start += load_seconds * ceil(fmax(times.steps - knobs[KNOB_PREFETCH], 0) / 4);
+        times.start += LOAD_SECONDS * ceil(fmax(times.steps - knobs[KNOB_PREFETCH], 0) / 4);
     return times;
 }
 

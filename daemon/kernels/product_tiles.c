@@ -18,6 +18,7 @@ enum {
     PLAIN_CANDIDATES_BESIDE_PACKED = 3,
     PLAIN_DEFAULTS_TRIED = 5,
     STREAMED_DEPTH_MIN = 384,
+    LONG_SUM_MIN = 2048,
 };
 
 /* Wider weights are a vocabulary's, which a Gather may share if they stay in rows. */
@@ -172,7 +173,8 @@ static bool suits(const struct product_extent *extent, const struct variant *var
 static bool is_default(const struct tile *tile, const struct product_extent *extent,
                        const struct variant *variant, const struct caps *caps) {
     if (variant->algorithm == PRODUCT_STREAMED)
-        return tile->use == DEFAULT && caps->registers == 0;
+        return caps->registers == 0 &&
+               (tile->use == DEFAULT || (tile->use == LONG_SUMS && extent->depth >= LONG_SUM_MIN));
     /* Except on NVIDIA's, one workgroup may have all of a unit's shared memory, and be alone there.
      */
     if (caps->registers != 0 && tile->use != ANYWHERE &&

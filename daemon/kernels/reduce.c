@@ -94,11 +94,19 @@ static struct view first_of_pairs(const struct view *pairs) {
     return view;
 }
 
+/* Whether input 1 has an element for each of input 0, along the one reduced axis. */
+static bool reads_other(const struct problem *problem) {
+    const struct reduce_attributes *attributes = problem->attributes;
+
+    return attributes->term == TERM_SQUARED_DIFFERENCE ||
+           (problem->loader && problem->loader->program.operand_count > 0);
+}
+
 static bool loads_vectors(const struct problem *problem, const struct geometry *geometry,
                           int32_t width) {
     const struct reduce_attributes *attributes = problem->attributes;
 
-    if (attributes->term == TERM_SQUARED_DIFFERENCE && !geometry->kept_innermost &&
+    if (reads_other(problem) && !geometry->kept_innermost &&
         !view_is_aligned(&problem->inputs[1], geometry->outermost, width))
         return false;
     return attributes->term != TERM_MOMENTS && runs_are_whole(geometry, width);
@@ -297,7 +305,7 @@ static void track_tensors(struct launch *launch, const struct geometry *geometry
     launch_track(launch, 1, &geometry->kept);
     if (problem->input_count > 1)
         launch_track(launch, 2, &problem->inputs[1]);
-    if (attributes->term == TERM_SQUARED_DIFFERENCE)
+    if (reads_other(problem))
         parameters->other_stride =
             launch_free_axis(launch, 2, geometry->outermost) *
             (geometry->kept_innermost ? 1 : launch->variant->knobs[KNOB_WIDTH]);

@@ -87,7 +87,7 @@ static double float_result(uint32_t opcode, double x, double y) {
         [OP_ABS] = fabs,    [OP_FLOOR] = floor, [OP_CEIL] = ceil,       [OP_ROUND] = nearbyint,
         [OP_SQRT] = sqrt,   [OP_EXP] = exp,     [OP_EXPM1] = expm1,     [OP_LOG] = log,
         [OP_LOG1P] = log1p, [OP_SIN] = sin,     [OP_COS] = cos,         [OP_ATAN] = atan,
-        [OP_TANH] = tanh,   [OP_ERF] = erf,     [OP_SIGMOID] = sigmoid,
+        [OP_TANH] = tanh,   [OP_ERF] = erf,     [OP_SIGMOID] = sigmoid, [OP_ERFC] = erfc,
     };
 
     switch (opcode) {

@@ -69,7 +69,7 @@ static const struct tile matrix_tiles[] = {
 };
 
 static const struct tile streamed_tiles[] = {
-    {128, 256,  64, 2, 128, 32, 1, 1},
+    {128, 256,  64, 2, 128, 32, 1, 1, LONG_SUMS},
     {128, 128,  64, 2, 128, 32, 1, 1},
     { 96, 256,  64, 2, 96, 32, 1, 1},
     { 96, 192,  64, 2, 96, 32, 1, 1},

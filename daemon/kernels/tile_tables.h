@@ -7,6 +7,7 @@
 enum tile_use {
     TUNED,
     NORMALISING, /* also a default of products that normalise */
+    LONG_SUMS,   /* or of those with long sums */
     /* Also a default. These are few, so that new shapes find their pipelines compiled. */
     DEFAULT,
     /* Also small enough for a software driver to compile quickly, and for the least device. */

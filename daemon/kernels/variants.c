@@ -45,6 +45,10 @@ void kernel_tuning_key(const struct problem *problem, struct tuning_key *ret) {
     key_detail(ret, "%s program=%08x", dtype_name(problem->output.dtype), signature(problem));
     if (kernel->describe)
         kernel->describe(problem, ret, &flops);
+    if (problem->loader)
+        key_detail(ret, " loader=%u,%08x", problem->loader->norm,
+                   (uint32_t)XXH3_64bits(problem->loader->program.steps,
+                                         sizeof problem->loader->program.steps));
 }
 
 static bool is_offered(const struct variants *variants, const struct variant *variant) {

@@ -127,9 +127,10 @@ static struct value *softsign(struct builder *b) {
 static struct value *gelu(struct builder *b) {
     struct value *x = input(b, 0);
 
-    if (choice_attribute(b, "approximate", CHOICES("none", "tanh")) == 0)
-        return multiply(
-            b, x, affine(b, unary(b, OP_ERF, with_number(b, OP_MUL, x, M_SQRT1_2)), 0.5, 0.5));
+    if (choice_attribute(b, "approximate", CHOICES("none", "tanh")) == 0) {
+        struct value *curve = unary(b, OP_ERF, with_number(b, OP_MUL, x, M_SQRT1_2));
+        return multiply(b, with_number(b, OP_MUL, x, 0.5), with_number(b, OP_ADD, curve, 1));
+    }
 
     /* (1 + tanh(t)) / 2 is sigmoid(2t). */
     double scale = 2 * sqrt(M_2_PI);

@@ -94,7 +94,8 @@ struct caps {
     /* Estimates. They pick the untuned defaults and split long plans, and never affect results. */
     uint32_t compute_units;
     double flops, matrix_flops, bytes_per_second;
-    bool fast_integer_dot; /* it has an instruction for them */
+    double bus_bytes_per_second; /* to and from the host's memory; 0 if that is its own */
+    bool fast_integer_dot;       /* it has an instruction for them */
 };
 
 static inline bool caps_have(const struct caps *caps, uint32_t features) {

@@ -6,6 +6,8 @@ enum {
     MARKS_PER_ROW_MAX = 65536, /* the texels that every device allows a buffer's view */
     /* Dispatches that run side by side get a row each, up to this many. */
     SEPARATE_MARK_ROWS = 64,
+    /* So many neighbours have the same number in their rows, and may share their parameters. */
+    SHARING_MARK_ROWS = 48,
 };
 
 const char *variant_format(const struct variant *variant, char text[VARIANT_TEXT_MAX]) {
@@ -84,8 +86,26 @@ int plan_add_literal(struct plan *plan, const void *data, size_t bytes, uint64_t
     return 0;
 }
 
+/* A model's layers repeat a few blocks. The weights push a block that is used once a job out of the
+ * cache, and a dispatch can do nothing until it has come back. */
+static void share_parameters(const struct plan *plan, const struct dispatch *first,
+                             struct dispatch *dispatch) {
+    const uint8_t *blocks = plan->literals.items;
+
+    for (const struct dispatch *earlier = first; earlier < dispatch; earlier++) {
+        if (earlier->shader == dispatch->shader &&
+            memcmp(blocks + earlier->parameters, blocks + dispatch->parameters,
+                   PARAMETER_BLOCK_BYTES) == 0) {
+            dispatch->parameters = earlier->parameters;
+            return;
+        }
+    }
+}
+
 void plan_number_marks(struct plan *plan) {
-    size_t rows = ceil_div(plan->dispatches.count, MARKS_PER_ROW_MAX);
+    size_t count = plan->dispatches.count;
+    size_t rows = MAX(ceil_div(count, MARKS_PER_ROW_MAX),
+                      count > SHARING_MARK_ROWS / 2 ? MIN(count, SHARING_MARK_ROWS) : 0);
     size_t side_by_side = 0;
 
     ARRAY_FOREACH (dispatch, &plan->dispatches) {
@@ -97,6 +117,7 @@ void plan_number_marks(struct plan *plan) {
         uint8_t *frame = plan->literals.items + plan->dispatches.items[i].parameters;
         uint32_t mark = (uint32_t)(i / rows);
         memcpy(frame + offsetof(struct frame_parameters, mark), &mark, sizeof mark);
+        share_parameters(plan, &plan->dispatches.items[mark * rows], &plan->dispatches.items[i]);
     }
 }
 

@@ -189,7 +189,8 @@ struct plan {
      * outputs too. The body between them touches none of these. */
     ARRAY(struct dispatch) dispatches; /* on the heap */
     size_t head_count, tail_count;
-    uint64_t turns; /* of all its repeats */
+    bool has_chunks; /* so its head holds arithmetic, beside the transfers */
+    uint64_t turns;  /* of all its repeats */
 
     uint64_t arena_bytes, counter_bytes, status_bytes;
     uint64_t peak_live_bytes;  /* the least that `arena_bytes` could be */

@@ -14,9 +14,10 @@ struct program {
     const struct view *operands;
 };
 
-/* What a product does to its left operand as it loads it: a norm of each row, a program, or both.
- * The program's operands are the problem's last inputs, each dense with an element a channel. Where
- * a convolution has padding, the program must make zeros of zeros. */
+/* What a kernel does to input 0 as it loads it: a program, and in a product perhaps a norm of each
+ * row before that. The program's operands are the problem's last inputs. For a norm or a sum they
+ * have the input's shape, and otherwise each is dense with an element a channel. Where a product
+ * has padding, the program must make zeros of zeros. */
 struct loader {
     uint32_t norm; /* NORMALISE_STANDARD, NORMALISE_RMS, or 0 for none */
     float epsilon;

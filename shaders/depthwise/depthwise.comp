@@ -8,6 +8,7 @@
 #define PARAMETERS depthwise_parameters
 #define BAKED_PARAMETERS depthwise_parameters(BAKED_PICTURE, LANES_OF(vector5))
 #define NO_WIDE_STEPS
+#define HAS_LOADERS
 #include "shaders/include/kernel.glsl"
 
 KERNEL_CONSTANT(DEPTHWISE_EDGES) uint EDGES = EDGES_NONE;
@@ -23,6 +24,7 @@ const uint PATCH_HEIGHT = (DOWN - 1) * STRIDE_Y + WINDOW_HEIGHT;
 
 mat2x4 sums[DOWN * ACROSS];
 uint image_start, weight_start;
+loader_operands channel_operands;
 
 /* Eight lanes are halves; four are either type. */
 mat2x4 widen(uint type, uvec4 loaded) {
@@ -36,36 +38,74 @@ mat2x4 weight(uint tap) {
     return widen(TYPE_2, LANES == 4 && TYPE_2 == F16 ? pairs_2[at].xyxy : quads_2[at]);
 }
 
-mat2x4 pixel(ivec2 at) {
+struct pixel {
+    uvec4 loaded;
+    uint landing;
+};
+
+/* Behind a branch, each load would wait for the one before. */
+pixel load_pixel(ivec2 at) {
     uint landing = land(p.picture, EDGES & EDGES_KIND, at);
     if (EDGES > EDGES_KIND)
         at = stored_pixel(EDGES, at);
-    uint index = image_start + uint(at.y) * p.picture.row_pitch + uint(at.x) * p.picture.pixel_pitch;
-    uint fill = TYPE_1 == F16 ? packHalf2x16(vec2(uintBitsToFloat(p.fill))) : p.fill;
-    uvec4 loaded = uvec4(landing == LANDS_ON_FILL ? fill : 0);
-    if (landing == LANDS_ON_PICTURE)
-        loaded = LANES == 4 && TYPE_1 == F16 ? pairs_1[index].xyxy : quads_1[index];
-    return widen(TYPE_1, loaded);
+    uint offset = uint(at.y) * p.picture.row_pitch + uint(at.x) * p.picture.pixel_pitch;
+    uint index = image_start + (landing == LANDS_ON_PICTURE ? offset : 0);
+    return pixel(LANES == 4 && TYPE_1 == F16 ? pairs_1[index].xyxy : quads_1[index], landing);
 }
+
+mat2x4 value_of(pixel given) {
+    mat2x4 value = widen(TYPE_1, given.loaded);
+    vec4 outside = vec4(given.landing == LANDS_ON_FILL ? uintBitsToFloat(p.fill) : 0);
+    UNROLL(pack, PACKS) {
+        if (HAS_LOADER)
+            value[pack] = run_loader(value[pack], channel_operands, pack);
+        value[pack] = mix(outside, value[pack], bvec4(given.landing == LANDS_ON_PICTURE));
+    }
+    return value;
+}
+
+void add_to_patch(uint x, uint y, pixel given) {
+    mat2x4 value = value_of(given);
+    UNROLL(i, DOWN * ACROSS) {
+        uvec2 tap = uvec2(x - i % ACROSS * STRIDE_X, y - i / ACROSS * STRIDE_Y);
+        if (tap.x < WINDOW_WIDTH && (DOWN == 1 || tap.y < WINDOW_HEIGHT))
+            sums[i] += matrixCompMult(value, weight(tap.y * WINDOW_WIDTH + tap.x));
+    }
+}
+
+/* So many loads are made before any is used. */
+const uint PATCH_LOADS = FEW_REGISTERS ? 1 : PATCH_WIDTH < 12 ? PATCH_WIDTH : 8;
+const uint WINDOW_LOADS = FEW_REGISTERS ? 1 : 5;
 
 void sum_patch(ivec2 corner) {
     UNROLL(y, PATCH_HEIGHT) {
-        UNROLL(x, PATCH_WIDTH) {
-            mat2x4 value = pixel(corner + ivec2(x, y));
-            UNROLL(i, DOWN * ACROSS) {
-                uvec2 tap = uvec2(x - i % ACROSS * STRIDE_X, y - i / ACROSS * STRIDE_Y);
-                if (tap.x < WINDOW_WIDTH && tap.y < WINDOW_HEIGHT)
-                    sums[i] += matrixCompMult(value, weight(tap.y * WINDOW_WIDTH + tap.x));
-            }
+        UNROLL(turn, (PATCH_WIDTH + PATCH_LOADS - 1) / PATCH_LOADS) {
+            uint first = turn * PATCH_LOADS;
+            pixel loaded[PATCH_LOADS > 0 ? PATCH_LOADS : 1];
+            UNROLL(i, PATCH_LOADS)
+                loaded[i] = load_pixel(corner + ivec2(first + i, y));
+            UNROLL(i, PATCH_LOADS)
+                add_to_patch(first + i, y, loaded[i]);
         }
     }
 }
 
 void sum_window(ivec2 corner) {
+    uint width = p.picture.window_width;
     for (uint y = 0; y < p.picture.window_height; y++) {
-        for (uint x = 0; x < p.picture.window_width; x++) {
-            mat2x4 value = pixel(corner + ivec2(x * p.picture.dilation_x, y * p.picture.dilation_y));
-            sums[0] += matrixCompMult(value, weight(y * p.picture.window_width + x));
+        for (uint first = 0; first < width; first += WINDOW_LOADS) {
+            pixel loaded[WINDOW_LOADS];
+            mat2x4 weights[WINDOW_LOADS];
+            UNROLL(i, WINDOW_LOADS)
+                loaded[i] = load_pixel(corner + ivec2(min(first + i, width - 1) * p.picture.dilation_x,
+                                                      y * p.picture.dilation_y));
+            UNROLL(i, WINDOW_LOADS)
+                weights[i] = weight(y * width + min(first + i, width - 1));
+            UNROLL(i, WINDOW_LOADS) {
+                mat2x4 terms = matrixCompMult(value_of(loaded[i]), weights[i]);
+                UNROLL(pack, 2)
+                    sums[0][pack] += mix(vec4(0), terms[pack], bvec4(first + i < width));
+            }
         }
     }
 }
@@ -84,6 +124,8 @@ void main() {
 
     image_start = p.picture.offset + image * p.picture.image_pitch + vector;
     weight_start = p.weight_offset + vector;
+    if (HAS_LOADER)
+        load_loader_operands(vector * LANES, LANES, channel_operands);
     UNROLL(i, DOWN * ACROSS)
         sums[i] = mat2x4(0);
     ivec2 corner = ivec2(first * uvec2(p.picture.stride_x, p.picture.stride_y) -

@@ -7,12 +7,26 @@
 #define BAKED_PARAMETERS 0u
 #include "shaders/include/kernel.glsl"
 
-void main() {
-    load_parameters();
+/* The workgroups take turns at the items. */
+KERNEL_CONSTANT(0) bool LOOPS = false;
+
+bool take_item(uint index) {
     item it;
-    if (!seek_thread(it))
-        return;
+    if (!seek_item(it, index))
+        return false;
     fetch_operands(it);
     /* A plain copy has no steps, and stores its one operand. */
     finish(it, it.operands[SLOTS - 1]);
+    return true;
+}
+
+void main() {
+    load_parameters();
+    uint index = workgroup_index() * THREADS + gl_LocalInvocationID.x;
+    if (LOOPS) {
+        while (take_item(index))
+            index += frame.group_count * THREADS;
+    } else {
+        take_item(index);
+    }
 }

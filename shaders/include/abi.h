@@ -115,6 +115,11 @@ struct frame_parameters {
 #define LOADER_OPERANDS 2
 #define LOADER_IMMEDIATES 4
 #define LOADER_STEPS 8
+/* Among the kernel's constants. The form is a byte each for its steps, its operands, and the first
+ * one's slot. */
+#define LOADER_FORM_CONSTANT 19
+#define LOADER_STEP_CONSTANTS 28
+#define LOADER_IMMEDIATE_CONSTANTS (LOADER_STEP_CONSTANTS + LOADER_STEPS)
 
 /* `from` is the type of the last argument, and `to` that of the result. */
 SHARED_FUNCTION uint program_step(uint opcode, uint from, uint to, uint a, uint b, uint c) {

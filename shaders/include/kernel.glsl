@@ -58,6 +58,18 @@ uint ceil_div(uint value, uint divisor) {
     return (value + divisor - 1) / divisor;
 }
 
+/* A shader that runs loaders defines HAS_LOADERS. The program must know what their steps use. */
+#ifdef HAS_LOADERS
+/* clang-format off */
+#define DECLARE_LOADER_STEP(i) \
+    layout(constant_id = CONSTANT_KERNEL + LOADER_STEP_CONSTANTS + i) const uint LOADER_STEP_##i = 0;
+DECLARE_LOADER_STEP(0) DECLARE_LOADER_STEP(1) DECLARE_LOADER_STEP(2) DECLARE_LOADER_STEP(3)
+DECLARE_LOADER_STEP(4) DECLARE_LOADER_STEP(5) DECLARE_LOADER_STEP(6) DECLARE_LOADER_STEP(7)
+#define OF_LOADER_STEPS(bits) (bits(LOADER_STEP_0) | bits(LOADER_STEP_1) | bits(LOADER_STEP_2) | \
+    bits(LOADER_STEP_3) | bits(LOADER_STEP_4) | bits(LOADER_STEP_5) | bits(LOADER_STEP_6) | bits(LOADER_STEP_7))
+/* clang-format on */
+#endif
+
 /* clang-format off */
 #include "shaders/include/parameters.glsl"
 #include "shaders/include/types.glsl"
@@ -66,6 +78,9 @@ uint ceil_div(uint value, uint divisor) {
 #include "shaders/include/math.glsl"
 #include "shaders/include/program.glsl"
 #include "shaders/include/frame.glsl"
+#ifdef HAS_LOADERS
+#include "shaders/include/loader.glsl"
+#endif
 /* clang-format on */
 
 /* The includer's main() runs inside this one, so that the check follows each of its returns. */

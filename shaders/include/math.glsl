@@ -158,6 +158,15 @@ vec4 error_function(vec4 x) {
     return select_where(lessThan(abs(x), vec4(0.25)), series, with_sign_of(1 - tail, x));
 }
 
+/* Its logarithm is a polynomial, fitted for an absolute error of 2e-8, which falls without end. */
+vec4 complementary_error_function(vec4 x) {
+    vec4 a = abs(x);
+    vec4 exponent = -7.745688e-4 + a * (-1.4894855e-3 + a * (4.4552347e-4 + a * -4.5360834e-5));
+    exponent = a * (-1.6279086 + a * (-0.9184164 + a * (-0.14848159 + a * (0.028253637 + a * exponent))));
+    vec4 tail = exp2(exponent);
+    return select_where(lessThan(x, vec4(0)), 2 - tail, tail);
+}
+
 vec4 sigmoid(vec4 x) {
     return 1 / (1 + exp(-x));
 }

@@ -23,6 +23,7 @@
 #define OP_TANH 16
 #define OP_ERF 17
 #define OP_SIGMOID 18
+#define OP_ERFC 19 /* not fp64; its error is absolute, like that of 1 - erf(x) */
 
 #define OP_FIRST_BINARY 31
 #define OP_DIV_EXACT 31 /* fp32 only: correctly rounded, which OP_DIV need not be */

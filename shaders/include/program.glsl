@@ -61,6 +61,7 @@ vec4 float_step(uint opcode, vec4 x, vec4 y) {
     ON(OP_ATAN, arc_tangent(x))
     ON(OP_TANH, hyperbolic_tangent(x))
     ON(OP_ERF, error_function(x))
+    ON(OP_ERFC, complementary_error_function(x))
     ON(OP_SIGMOID, sigmoid(x))
     ON(OP_ADD, x + y)
     ON(OP_SUB, difference_of(x, y))

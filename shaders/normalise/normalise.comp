@@ -8,6 +8,7 @@
 #define PARAMETERS normalise_parameters
 #define BAKED_PARAMETERS normalise_parameters(WORDS_4)
 #define NO_WIDE_STEPS
+#define HAS_LOADERS
 #include "shaders/include/kernel.glsl"
 
 KERNEL_CONSTANT(0) uint KIND = NORMALISE_SOFTMAX;
@@ -69,13 +70,20 @@ vec4 within_row(uint i, uint pack, vec4 x, float outside) {
 void load_row() {
     UNROLL(i, ITEMS) {
         uvec4 packs[2] = uvec4[2](uvec4(0), uvec4(0));
+        loader_operands operands;
         items[i].column = column_of(i);
         UNROLL(slot, SLOTS)
             items[i].at[slot] = row_start.at[slot] + column_of(i) * column_stride(slot);
         if (column_of(i) < frame_columns()) {
             load_lanes_1(items[i].at[1], column_stride(1), packs);
+            if (LOADER_OPERAND_COUNT > 0)
+                load_lanes_2(items[i].at[2], column_stride(2), operands.first);
+            if (LOADER_OPERAND_COUNT > 1)
+                load_lanes_3(items[i].at[3], column_stride(3), operands.second);
             if (PREFETCH)
                 fetch_operands(items[i]);
+            if (HAS_LOADER)
+                run_loader_on_packs(packs, PACKS, operands);
         }
         UNROLL(pack, PACKS)
             values[i][pack] = as_floats(packs[pack]);

@@ -39,6 +39,7 @@ struct product_parameters {
 #define RIGHT_TOUCHED 16u /* it may be asked for as a whole, before the sum */
 #define RIGHT_ZERO_POINTS 4u
 #define RIGHT_TABLED 8u
+#define RIGHT_RESIDUAL_AT 5     /* three bits: the slot of an operand as large as the result */
 #define RIGHT_BITS_AT 8         /* a byte: those of a weight, or 0 for floats */
 #define RIGHT_BLOCK_SHIFT_AT 16 /* the logarithm of the weights that share a scale */
 
@@ -56,11 +57,6 @@ struct product_parameters {
 /* Those of the left operand's loader. */
 #define PRODUCT_NORM_KIND 17    /* NORMALISE_STANDARD, NORMALISE_RMS, or 0 for none */
 #define PRODUCT_NORM_EPSILON 18 /* the bits of a float */
-#define PRODUCT_LOADER_FORM                                              \
-    19 /* a byte each: its steps, its operands, and the first one's slot \
-        */
-#define PRODUCT_LOADER_STEPS 28
-#define PRODUCT_LOADER_IMMEDIATES (PRODUCT_LOADER_STEPS + LOADER_STEPS)
 
 /* What normalising.glsl can do. */
 #define NORM_ROW_VECTORS_MAX 32

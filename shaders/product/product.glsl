@@ -5,17 +5,6 @@
     product_parameters(BAKED_PICTURE, LANES_OF(vector5), LANES_OF(vector6), LANES_OF(vector7), \
                        LANES_OF(vector8), vector9, vector10, vector11)
 
-/* A shader that runs loaders defines HAS_LOADERS. The program must know what their steps use. */
-#ifdef HAS_LOADERS
-/* clang-format off */
-#define DECLARE_LOADER_STEP(i) \
-    layout(constant_id = CONSTANT_KERNEL + PRODUCT_LOADER_STEPS + i) const uint LOADER_STEP_##i = 0;
-DECLARE_LOADER_STEP(0) DECLARE_LOADER_STEP(1) DECLARE_LOADER_STEP(2) DECLARE_LOADER_STEP(3)
-DECLARE_LOADER_STEP(4) DECLARE_LOADER_STEP(5) DECLARE_LOADER_STEP(6) DECLARE_LOADER_STEP(7)
-#define OF_LOADER_STEPS(bits) (bits(LOADER_STEP_0) | bits(LOADER_STEP_1) | bits(LOADER_STEP_2) | \
-    bits(LOADER_STEP_3) | bits(LOADER_STEP_4) | bits(LOADER_STEP_5) | bits(LOADER_STEP_6) | bits(LOADER_STEP_7))
-/* clang-format on */
-#endif
 #include "shaders/include/kernel.glsl"
 
 KERNEL_CONSTANT(PRODUCT_CHUNK) uint CHUNK = 4;

@@ -14,17 +14,9 @@
 #define UNPACKS_TO_HALVES
 #include "shaders/product/few_rows.glsl"
 
-KERNEL_CONSTANT(PRODUCT_FRAGMENT) uint FRAGMENT_ROWS = 16;
-KERNEL_CONSTANT(PRODUCT_FRAGMENT + 1) uint FRAGMENT_COLUMNS = 16;
-KERNEL_CONSTANT(PRODUCT_FRAGMENT + 2) uint FRAGMENT_DEPTH = 8;
 KERNEL_CONSTANT(PRODUCT_RIGHT_GRID) uint RIGHT_GRID = 0x10101;
 KERNEL_CONSTANT(PRODUCT_RIGHT_ORDER) uint RIGHT_ORDER = 0;
-#include "shaders/include/fragments.glsl"
-
-#define FRAGMENT(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>
-#define LEFT FRAGMENT(float16_t, FRAGMENT_ROWS, FRAGMENT_DEPTH, gl_MatrixUseA)
-#define RIGHT FRAGMENT(float16_t, FRAGMENT_DEPTH, FRAGMENT_COLUMNS, gl_MatrixUseB)
-#define SUM FRAGMENT(float, FRAGMENT_ROWS, FRAGMENT_COLUMNS, gl_MatrixUseAccumulator)
+#include "shaders/product/half_fragments.glsl"
 
 const uint K_LANES = RIGHT_GRID & 255u, N_LANES = (SUBGROUP + K_LANES - 1) / K_LANES, N_RUN = RIGHT_GRID >> 16;
 const uint HELD_K = FRAGMENT_DEPTH / K_LANES, HELD_N = (FRAGMENT_COLUMNS + N_LANES - 1) / N_LANES;

@@ -35,16 +35,8 @@ bool stashes_ahead();
 #include "shaders/product/normalising.glsl"
 
 KERNEL_CONSTANT(PRODUCT_SUBGROUP) uint SUBGROUP = 1;
-KERNEL_CONSTANT(PRODUCT_FRAGMENT) uint FRAGMENT_ROWS = 16;
-KERNEL_CONSTANT(PRODUCT_FRAGMENT + 1) uint FRAGMENT_COLUMNS = 16;
-KERNEL_CONSTANT(PRODUCT_FRAGMENT + 2) uint FRAGMENT_DEPTH = 8;
 const bool TOUCHES_WEIGHTS = (RIGHT_FORMAT & RIGHT_TOUCHED) != 0u;
-#include "shaders/include/fragments.glsl"
-
-#define FRAGMENT(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>
-#define LEFT FRAGMENT(float16_t, FRAGMENT_ROWS, FRAGMENT_DEPTH, gl_MatrixUseA)
-#define RIGHT FRAGMENT(float16_t, FRAGMENT_DEPTH, FRAGMENT_COLUMNS, gl_MatrixUseB)
-#define SUM FRAGMENT(float, FRAGMENT_ROWS, FRAGMENT_COLUMNS, gl_MatrixUseAccumulator)
+#include "shaders/product/half_fragments.glsl"
 
 const uint STRIPS = PART_ROWS / FRAGMENT_ROWS, STRIP_FRAGMENTS = PART_COLUMNS / FRAGMENT_COLUMNS;
 const uint PARTS_ACROSS = TILE_COLUMNS / PART_COLUMNS, PARTS = TILE_ROWS / PART_ROWS * PARTS_ACROSS;
@@ -62,6 +54,8 @@ const bool DIRECT = (LAYOUT_IS_KNOWN ? TEAM + STRIP_FRAGMENTS * HELD_COLUMNS % 8
 
 /* A small tile is bound by latency, so its operands are fetched before the sum starts. */
 const bool FETCH_EARLY = STRIPS == 1 && THREAD_ITEMS <= 2;
+const uint RESIDUAL_SLOT = RIGHT_FORMAT >> RIGHT_RESIDUAL_AT & 7u;
+const bool TOUCHES_RESIDUAL = (FETCH_EARLY ? 0 : SPLIT ? 0 : RESIDUAL_SLOT) != 0;
 
 const uint TILES_VECTORS = STAGES * STAGE_VECTORS, STRIPS_VECTORS = DIRECT ? 0 : SUBGROUPS * STRIP_VECTORS;
 shared uvec4 vectors[TILES_VECTORS > STRIPS_VECTORS ? TILES_VECTORS : STRIPS_VECTORS];
@@ -288,6 +282,23 @@ float touch_weights() {
     return uintBitsToFloat(seen & gl_WorkGroupID.z);
 }
 
+/* No load may pass a store, so each strip would wait for its own part of a residual. This waits once,
+ * for all of it to be in the cache. Gives zero likewise. */
+uint touch_residual() {
+    const uint RUN = 16, RUNS_ACROSS = (TILE_COLUMNS + RUN - 1) / RUN, RUNS = TILE_ROWS * RUNS_ACROSS;
+    uint seen = 0;
+
+    UNROLL(i, (RUNS + THREADS - 1) / THREADS) {
+        uint run = min(gl_LocalInvocationID.x + i * THREADS, RUNS - 1);
+        item it;
+        seek_result(it, run / RUNS_ACROSS, run % RUNS_ACROSS * RUN);
+        if (RESIDUAL_SLOT == 7) seen |= load_7(it.at[7]).x;
+        if (RESIDUAL_SLOT == 6) seen |= load_6(it.at[6]).x;
+        if (RESIDUAL_SLOT == 5) seen |= load_5(it.at[5]).x;
+    }
+    return seen & gl_WorkGroupID.z;
+}
+
 void main() {
     load_parameters();
     if (workgroup_index() >= frame.group_count)
@@ -312,6 +323,8 @@ void main() {
     UNROLL(i, STRIPS * STRIP_FRAGMENTS)
         sums[i] = SUM(i == 0 ? zero : 0);
     multiply_tiles();
+    if (TOUCHES_RESIDUAL)
+        first_row += touch_residual();
     send_strips();
     if (SPLIT) {
         if (arrives_last())

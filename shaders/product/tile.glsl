@@ -118,13 +118,40 @@ void fetch_tile(uint ring, uint k, bool inside) {
 #endif
 }
 
+#ifdef HAS_LOADERS
+void run_loader_at(uint ring, uint load) {
+    uint at = ring * LEFT_LOADS + min(load, LEFT_LOADS - 1);
+    if (loads(load, TILE_ROWS))
+        left_fetched[at] = run_loader_on(left_fetched[at], ring, min(load, LEFT_LOADS - 1));
+}
+
+/* On NVIDIA's, steps take up to six times as long within stash_tile()'s loop, and a norm does outside it. */
+void run_loaders(uint ring) {
+    const uint SPELT = 4;
+    run_loader_at(ring, 0);
+    if (LEFT_LOADS > 1) run_loader_at(ring, 1);
+    if (LEFT_LOADS > 2) run_loader_at(ring, 2);
+    if (LEFT_LOADS > 3) run_loader_at(ring, 3);
+    if (LEFT_LOADS > SPELT) {
+        UNROLL(i, LEFT_LOADS - SPELT)
+            run_loader_at(ring, SPELT + i);
+    }
+}
+#endif
+
 /* Padding is masked here rather than on loading, which would wait for the load. */
 void stash_tile(uint ring, uint stage_start, uint k) {
     uint vector = LOADING_THREAD % ROW_VECTORS;
+#ifdef HAS_LOADERS
+    if (HAS_LOADER) {
+        if (!NORMALISES)
+            run_loaders(ring);
+    }
+#endif
     UNROLL(i, LEFT_LOADS) {
         uvec4 value = left_fetched[ring * LEFT_LOADS + i];
 #ifdef HAS_LOADERS
-        if (HAS_LOADER) {
+        if (NORMALISES) {
             if (loads(i, TILE_ROWS))
                 value = run_loader_on(value, ring, i);
         }

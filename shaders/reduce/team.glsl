@@ -9,6 +9,7 @@
 #define BAKED_PARAMETERS \
     reduce_parameters(WORDS_8, uvec4[](vector2, vector3), uvec4[](vector4, vector5), \
                       LANES_OF(vector6))
+#define HAS_LOADERS
 #include "shaders/include/kernel.glsl"
 #include "shaders/include/combine.glsl"
 
@@ -65,14 +66,19 @@ uvec4 term_of(uvec4 element, uvec4 centre) {
     return from_floats(TERM == TERM_SHIFTED_EXP ? exp(x) : x * x);
 }
 
+/* Input 1 has an element for each of input 0. */
+const bool READS_OTHER = (TERM == TERM_SQUARED_DIFFERENCE ? 1 : LOADER_OPERAND_COUNT) != 0;
+
 partial load_at_depth(item it, uint depth, uvec4 centre[2]) {
     uint at = it.at[1] + offset_at_depth(depth);
     uvec4 packs[2];
     load_run_1(at, WIDTH, packs);
-    if (TERM == TERM_SQUARED_DIFFERENCE && KEPT_INNERMOST)
+    if (READS_OTHER && KEPT_INNERMOST)
         load_lanes_2(it.at[2] + depth * p.other_stride, column_stride(2), centre);
-    if (TERM == TERM_SQUARED_DIFFERENCE && !KEPT_INNERMOST)
+    if (READS_OTHER && !KEPT_INNERMOST)
         load_run_2(it.at[2] + depth * p.other_stride, WIDTH, centre);
+    if (HAS_LOADER)
+        run_loader_on_packs(packs, LOAD_PACKS, loader_operands(centre, centre));
 
     partial loaded = nothing();
     if (TAKES_MOMENTS)

@@ -217,3 +217,65 @@ def test_weights_that_more_batches_share_than_a_tensor_can_hold(check):
     net = Net(x=floats(1030, 1, 2048))
     net.MatMul("x", floats(2048, 1024))
     check(net)
+
+
+def twice_read(*shape):
+    """A product's result that is read again, so that no steps can be that product's program."""
+    net = Net(x=floats(*shape))
+    first = net.MatMul("x", floats(shape[-1], shape[-1]))
+    return net, first
+
+
+SUMS = {
+    "masked rows": lambda net, x: net.ReduceSum(net.Mul(x, floats(2, 37, 1)), ints(1)),
+    "masked columns": lambda net, x: net.ReduceSum(net.Mul(x, floats(2, 37, 1)), ints(2)),
+    "dot products": lambda net, x: net.ReduceSum(net.Mul(x, net.Relu(x)), ints(2)),
+    "weighted": lambda net, x: net.ReduceMax(net.Mul(x, floats(24)), ints(2)),
+    "two axes": lambda net, x: net.ReduceMean(net.Relu(x), ints(0, 2)),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        pytest.param(name, precision, marks=() if name == "masked rows" else full)
+        for name in SUMS
+        for precision in BOTH
+    ],
+)
+def test_a_sum_applies_the_steps_before_it(check, name, precision):
+    net, x = twice_read(2, 37, 24)
+    net.Add(SUMS[name](net, x), net.ReduceMin(x))
+    assert [label for label in elementwise(check(net, precision)) if "Add" not in label] == []
+
+
+@pytest.mark.parametrize("precision", ["fp32", pytest.param("fp16", marks=full)])
+@pytest.mark.parametrize("width", [24, pytest.param(22, marks=full)])
+def test_a_norm_applies_the_steps_before_it(check, width, precision):
+    net, x = twice_read(2, 5, width)
+    mixed = net.Add(net.Mul(net.Relu(x), floats(5, 1)), floats(2, 5, width))
+    net.MatMul(net.Add(net.LayerNormalization(mixed, floats(width)), x), floats(width, 4))
+    assert elementwise(check(net, precision)) == []
+
+
+def test_a_norm_reads_a_small_transposed_tensor_where_it_lies(check):
+    net, x = twice_read(2, 12, 8)
+    net.LayerNormalization(net.Transpose(x, perm=[0, 2, 1]), floats(12))
+    assert count(check(net), "copy") == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "dilation"),
+    [
+        ("norm", "fp32", 1),
+        pytest.param("norm", "fp16", 2, marks=full),
+        pytest.param("unbounded at zero", "fp16", 1, marks=full),
+        pytest.param("leaky", "fp32", 2, marks=full),
+    ],
+)
+def test_a_depthwise_convolution_applies_the_steps_before_it(check, name, precision, dilation):
+    net = Net(x=floats(2, 4, 9, 7))
+    x = net.conv("x", 4, 16)
+    window = {"pads": [dilation] * 4, "dilations": [dilation] * 2, "group": 16}
+    net.conv(net.Add(net.Conv(LOADERS[name](net, x, 16), floats(16, 1, 3, 3), **window), x), 16, 4)
+    assert elementwise(check(net, precision)) == []

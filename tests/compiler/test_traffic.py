@@ -1,5 +1,7 @@
 """What lies between a model's products takes few dispatches, and gives ONNX Runtime's results."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -126,6 +128,23 @@ def test_a_convolution_upsamples_by_itself(check, scales, border, attributes, pr
     net.conv(x, 16 // attributes.get("group", 1), 16, 3, **attributes)
     plan = check(net, precision)
     assert count(plan, "copy") + count(plan, "pad") == 0
+
+
+@pytest.mark.parametrize(
+    ("size", "pads", "precision"),
+    [
+        ((3, 3), [1, 1, 1, 1], "fp32"),
+        pytest.param((3, 3), [1, 1, 1, 1], "fp16", marks=full),
+        pytest.param((3, 3), [0, 2, 1, 0], "fp32", marks=full),
+        pytest.param((5, 4), [2, 1, 2, 3], "fp32", marks=full),
+    ],
+)
+def test_taps_on_one_pixel_of_a_doubled_picture_are_added_up(check, size, pads, precision):
+    net = Net(x=floats(2, 4, 23, 25))
+    x = upsampled(net, net.conv("x", 4, 64), 2, 2)
+    net.Relu(net.Conv(x, floats(8, 64, *size) / 24, floats(8), pads=pads))
+    direct = 2 * (2 * 8 * 46 * 50) * 64 * size[0] * size[1]
+    assert sum(d["flops"] for d in check(net, precision)["dispatches"]) < 0.6 * direct
 
 
 @pytest.mark.exhaustive
@@ -281,3 +300,37 @@ def test_a_folded_mask_of_queries_leaves_that_of_keys_small(check):
     plan = check(masked_attention(70, 70, padding))
     (attention,) = (d for d in plan["dispatches"] if "attention" in d["shader"])
     assert attention["bytes"] < 4 * (4 * 2 * 70 * 16 + 70 * 70)
+
+
+@pytest.mark.parametrize(
+    ("compare", "hidden", "dropped", "precision"),
+    [
+        ("band", -np.inf, True, "fp32"),
+        pytest.param("band", -np.inf, True, "fp16", marks=full),
+        pytest.param("causal", -np.inf, True, "fp32", marks=full),
+        pytest.param("band", LOWEST, False, "fp32", marks=full),
+    ],
+)
+def test_a_band_beside_padding_is_not_stored(check, compare, hidden, dropped, precision):
+    """Some queries have only padding in their band."""
+    net = Net(q=floats(2, 90, 16), k=floats(2, 16, 90), v=floats(2, 90, 16, seed=1))
+    net.inputs["real"] = np.stack([np.arange(90) < 60, np.arange(90) >= 15])[:, None]
+    apart = net.Sub(positions(net, "k", 2), net.Unsqueeze(positions(net, "q", 1), ints(1)))
+    near = net.Abs(apart) if compare == "band" else apart
+    seen = net.And(net.LessOrEqual(near, np.int64(9 * (compare == "band"))), "real")
+    mask = net.Where(seen, np.float32(0), np.float32(hidden))
+    weights = net.Softmax(net.Add(net.MatMul("q", "k"), mask))
+    net.MatMul(net.Where(net.IsNaN(weights), np.float32(0), weights), "v")
+    plan = check(net, precision, symbolic=True, tolerance=1e-2 if precision == "fp16" else None)
+    (attention,) = (d for d in plan["dispatches"] if "attention" in d["shader"])
+    assert (attention["bytes"] < 4 * (4 * 2 * 90 * 16 + 90 * 90)) == dropped
+
+
+@pytest.mark.parametrize(("curve", "exact"), [("Erf", math.erf), ("Tanh", math.tanh)])
+def test_one_more_than_a_curve_is_as_close_as_a_float_sum(runner, curve, exact):
+    sizes = np.concatenate([np.linspace(0, 9, 2000), [1e-20, 40, 1e4, 3e38, np.inf, np.nan]])
+    net = Net(x=np.float32([sizes, -sizes]))
+    net.Add(getattr(net, curve)(net.Div("x", np.float32(2))), np.float32(1))
+    [found] = runner.run(net.model(), net.inputs)
+    expected = 1 + np.vectorize(exact)(net.inputs["x"].astype(np.float64) / 2)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=4 * np.finfo(np.float32).eps)

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/convolution.h"
+#include "kernels/product.h"
 #include "kernels/scalar.h"
 #include "tests/support/device.h"
 #include "tests/support/onnx_builder.h"
@@ -156,4 +157,20 @@ Test(matmul, every_variant_on_weights_in_blocks) {
     AUTO(model) *model = onnx_builder_model(b);
     struct trial trial = {model, {{DTYPE_F32, SHAPE(3, ROWS / 3, DEPTH), left}}, PRECISION_FP16};
     expect_every_variant(&trial, &matmul_kernel, expected, COUNT_OF(expected), 5e-4);
+}
+
+/* Sixteen times its weights would be more elements than a tensor may have. */
+Test(matmul, a_vocabulary_for_many_sequences) {
+    AUTO(onnx_builder) *b = onnx_builder_new(21);
+
+    onnx_input(b, "x", DTYPE_F16, NULL);
+    onnx_input(b, "weights", DTYPE_F16, NULL);
+    onnx_node(b, "MatMul", "x,weights", "y");
+    onnx_output(b, "y", DTYPE_F16, NULL);
+
+    AUTO(model) *model = onnx_builder_model(b);
+    struct trial trial = {model, {{DTYPE_F16, SHAPE(16, 1, 896)}, {DTYPE_F16, SHAPE(896, 151936)}}};
+    cr_expect_eq(
+        trial_count_algorithm(&trial, &large_nvidia_caps, &matmul_kernel, PRODUCT_FEW_ROWS_MATRIX),
+        1);
 }

@@ -178,22 +178,6 @@ Test(quantised_matmul, a_thread_has_several_columns_of_large_weights) {
     }
 }
 
-/* Sixteen times its weights would be more elements than a tensor may have. */
-Test(quantised_matmul, a_vocabulary_for_many_sequences) {
-    AUTO(onnx_builder) *b = onnx_builder_new(21);
-
-    onnx_input(b, "x", DTYPE_F16, NULL);
-    onnx_input(b, "weights", DTYPE_F16, NULL);
-    onnx_node(b, "MatMul", "x,weights", "y");
-    onnx_output(b, "y", DTYPE_F16, NULL);
-
-    AUTO(model) *model = onnx_builder_model(b);
-    struct trial trial = {model, {{DTYPE_F16, SHAPE(16, 1, 896)}, {DTYPE_F16, SHAPE(896, 151936)}}};
-    cr_expect_eq(
-        trial_count_algorithm(&trial, &large_nvidia_caps, &matmul_kernel, PRODUCT_FEW_ROWS_MATRIX),
-        1);
-}
-
 /* In turn: floats with a ragged end, halves that may lie in blocks, and halves in chunks of four.
  */
 Test(quantised_matmul, few_rows_of_plain_weights) {

@@ -17,6 +17,7 @@ const struct caps large_nvidia_caps = {
     .flops = 60e12,
     .matrix_flops = 600e12,
     .bytes_per_second = 3e12,
+    .bus_bytes_per_second = 50e9,
     .fast_integer_dot = true,
 };
 

@@ -50,7 +50,7 @@ int trial_run(const struct trial *trial, struct results **ret, struct error *err
     void *outputs[TRIAL_TENSORS];
 
     cr_assert_not_null(results);
-    if (trial_compile(trial, gpu_caps(test_gpu()), &segment, err) < 0)
+    if (trial_compile(trial, trial->caps ?: gpu_caps(test_gpu()), &segment, err) < 0)
         return -1;
     if (segment->end != SEGMENT_FINISHED)
         return error_set(err, ERROR_UNSUPPORTED, "the model has several segments");

@@ -26,6 +26,7 @@ struct trial {
     bool no_fusion;
     const struct choices *choices;
     const struct sites *wide;
+    const struct caps *caps; /* for trial_run(), if not the device's own */
 };
 
 struct results {

@@ -30,9 +30,17 @@ enum {
     DATA_CENTRE_UNITS = 80
 };
 
+/* Sixteen lanes of PCI Express 4, and of 5. */
+#define BUS_BYTES_PER_SECOND 25e9
+#define DATA_CENTRE_BUS_BYTES_PER_SECOND 50e9
+
+static bool is_discrete(const struct physical *physical) {
+    return physical->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+}
+
 static const struct profile *profile_of(const struct physical *physical) {
-    bool discrete = physical->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
-    const struct profile *profiles = discrete ? discrete_profiles : integrated_profiles;
+    const struct profile *profiles =
+        is_discrete(physical) ? discrete_profiles : integrated_profiles;
 
     if (physical->nvidia_cores.shaderWarpsPerSM == DATA_CENTRE_WARPS &&
         physical->nvidia_cores.shaderSMCount >= DATA_CENTRE_UNITS)
@@ -56,6 +64,10 @@ void profile_estimate(const struct physical *physical, struct caps *caps) {
     caps->compute_units = counted ? counted : profile->units;
     caps->flops = caps->compute_units * profile->flops;
     caps->bytes_per_second = caps->compute_units * profile->bytes_per_second;
+    if (is_discrete(physical))
+        caps->bus_bytes_per_second = profile == &data_centre_profile
+                                         ? DATA_CENTRE_BUS_BYTES_PER_SECOND
+                                         : BUS_BYTES_PER_SECOND;
     caps->fast_integer_dot = physical->integer_dot.integerDotProduct4x8BitPackedSignedAccelerated;
     caps->matrix_flops = caps->flops;
     if (caps_have(caps, FEATURE_MATRIX_F16))

@@ -268,7 +268,8 @@ int executable_divide(struct gpu_executable *executable, struct error *err) {
     executable->head = (struct range){0, body.first};
     executable->body = executable->middle = body;
     executable->tail = (struct range){body.end, count};
-    if (has_state(plan) || (!executable->is_harmless && head_ns > UNCUT_END * executable->limit_ns))
+    if (has_state(plan) || plan->has_chunks ||
+        (!executable->is_harmless && head_ns > UNCUT_END * executable->limit_ns))
         executable->middle.first = 0;
     if (!executable->is_harmless && tail_ns > UNCUT_END * executable->limit_ns)
         executable->middle.end = count;
