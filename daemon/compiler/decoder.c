@@ -1,5 +1,7 @@
 #include "compiler/decoder.h"
 
+#include "compiler/static_cache.h"
+
 #define PAST "past_key_values."
 #define PRESENT "present."
 
@@ -104,7 +106,9 @@ static int describe(struct arena *memory, const struct model *model, struct deco
     for (size_t i = 0; i < model->graph->required_input_count; i++)
         if (add_input(memory, model, i, decoder, err) < 0)
             return -1;
-    decoder->use = choose_use(model, decoder);
+    if (find_static_branch(memory, model, decoder, err) < 0)
+        return -1;
+    decoder->use = decoder->branch ? CACHE_STATIC : choose_use(model, decoder);
     return check_ports(decoder, err);
 }
 

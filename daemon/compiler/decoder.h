@@ -18,6 +18,7 @@
 enum cache_use {
     CACHE_SHARED, /* as it is: GroupQueryAttention takes its length from the mask */
     CACHE_PADDED, /* as padded on the left, which the mask hides */
+    CACHE_STATIC, /* as padded on the right, from the second step on: see static_cache.h */
     CACHE_EXACT,  /* cut to its length, since nothing would hide padding; a plan for each length */
 };
 
@@ -42,6 +43,10 @@ struct decoder {
     size_t inputs[DECODER_INPUTS]; /* among the model's, or NO_PORT */
     size_t logits;
     ARRAY(struct decoder_cache) caches;
+
+    /* For CACHE_STATIC. */
+    const struct graph *branch;
+    uint16_t *flows; /* by symbol */
 };
 
 /* Knows the ports by the names that optimum and onnxruntime-genai give them. */
@@ -64,7 +69,7 @@ struct decoder_step {
     uint32_t sampler;
     uint32_t tokens;  /* of each sequence, padded on the right */
     uint32_t history; /* the tokens that are penalised, with repeats; 0: none */
-    uint32_t past;    /* the tokens in the cache, for CACHE_EXACT; else 0 */
+    uint32_t past;    /* CACHE_EXACT: the tokens in the cache; CACHE_STATIC: 1 if there is any */
 };
 
 /* The first words of a sequence's row. From the temperature on they are floats. */

@@ -50,8 +50,10 @@ static struct value *show_cache(struct builder *b, const struct step_trace *step
                                 struct value *cache) {
     int64_t rows = step->capacity - step->step.tokens;
 
+    if (step->decoder.use == CACHE_SHARED)
+        return cache;
     if (step->decoder.use != CACHE_PADDED)
-        return step->decoder.use == CACHE_SHARED ? cache : slice(b, cache, 2, 0, step->step.past);
+        return slice(b, cache, 2, 0, step->decoder.use == CACHE_STATIC ? rows : step->step.past);
 
     struct value *row =
         subtract(b, along_axis(b, iota(b, rows), 2, 4), by_sequence(b, step->spare));
@@ -88,21 +90,19 @@ static void give_inputs(struct builder *b, struct step_trace *step) {
     give(b, step, DECODER_CACHE_POSITIONS, pick(b, positions, 0, 0));
     give(b, step, DECODER_HAS_PAST, filled(b, DTYPE_BOOL, SHAPE(1), step->step.past > 0));
     if (decoder->inputs[DECODER_ENCODED] != NO_PORT) {
-        const struct value *encoded = *input_of(b, decoder->inputs[DECODER_ENCODED]);
+        /* Sequences that share a step read only its shape. */
+        struct value **encoded = input_of(b, decoder->inputs[DECODER_ENCODED]);
+        struct shape shape = (*encoded)->shape;
+        shape.dims[0] = step->sequences;
+        *encoded = broadcast(b, *encoded, shape);
         give(b, step, DECODER_ENCODED_MASK,
-             filled(b, DTYPE_BOOL, SHAPE(1, encoded->shape.dims[1]), 1));
+             filled(b, DTYPE_BOOL, SHAPE(step->sequences, shape.dims[1]), 1));
     }
     for (size_t i = 0; i < decoder->caches.count; i++)
         if (!decoder->caches.items[i].is_cross)
             *input_of(b, decoder->caches.items[i].input) = step->shown[i] =
                 show_cache(b, step, step->caches[i]);
     b->varying = false;
-}
-
-static bool is_one_of(const char *name, const char *const *names) {
-    while (*names && strcmp(name, *names) != 0)
-        names++;
-    return *names;
 }
 
 /* Whether it does the same to each row. */
@@ -113,8 +113,8 @@ static bool scales_rows(const struct model *model, const struct node *node) {
         if (!other || other->shape.rank > 1)
             return false;
     }
-    return is_one_of(node->op_type,
-                     (const char *[]){"Add", "Cast", "Div", "Identity", "Mul", "Tanh", NULL});
+    return node_is_one_of(node,
+                          (const char *[]){"Add", "Cast", "Div", "Identity", "Mul", "Tanh", NULL});
 }
 
 /* The product that makes the logits, or the count of nodes. */
@@ -128,7 +128,7 @@ static size_t find_head(const struct model *model, symbol_id logits) {
         if (node->input_count == 0 || node->inputs[0] == NO_SYMBOL ||
             model->symbols.items[node->inputs[0]].last_use != (int64_t)i)
             break;
-        if (is_one_of(node->op_type, (const char *[]){"MatMul", "MatMulNBits", "MatMulBnb4", NULL}))
+        if (node_is_one_of(node, (const char *[]){"MatMul", "MatMulNBits", "MatMulBnb4", NULL}))
             return i;
         if (!scales_rows(model, node))
             break;
@@ -149,8 +149,8 @@ static struct value *last_rows(struct builder *b, const struct step_trace *step,
         b, x, unsqueeze(b, with_number(b, OP_SUB, step_control(b, step, CONTROL_COUNT), 1), 2), 1);
 }
 
-static void trace_until(struct builder *b, size_t end) {
-    struct graph part = *b->trace->model->graph;
+void trace_until(struct builder *b, const struct graph *graph, size_t end) {
+    struct graph part = *graph;
 
     part.node_count = end;
     if (trace_graph(b, &part) != TRACE_FINISHED)
@@ -165,7 +165,7 @@ static struct value *trace_logits(struct builder *b, const struct step_trace *st
     size_t head = find_head(b->trace->model, graph->outputs[step->decoder.logits]);
     bool is_cut = false;
 
-    trace_until(b, head);
+    trace_until(b, graph, head);
     if (head < graph->node_count && graph->nodes[head].input_count > 1 &&
         graph->nodes[head].inputs[1] != NO_SYMBOL) {
         const symbol_id *inputs = graph->nodes[head].inputs;
@@ -174,7 +174,7 @@ static struct value *trace_logits(struct builder *b, const struct step_trace *st
         if (is_cut)
             b->trace->symbols[inputs[0]] = last_rows(b, step, symbol_value(b, inputs[0]));
     }
-    trace_until(b, graph->node_count);
+    trace_until(b, graph, graph->node_count);
 
     struct value *logits = symbol_value(b, graph->outputs[step->decoder.logits]);
     if (!dtype_is_float(logits->dtype) || value_count(logits) == 0 ||
@@ -198,7 +198,7 @@ static struct value *updated_cache(struct builder *b, const struct step_trace *s
     expect_shape(b, present, "a cache that the model returns", whole);
     if (value_is_kernel(present, &append_kernel) && present->inputs[0] == cache)
         return present;
-    if (port->is_cross || step->decoder.use == CACHE_SHARED)
+    if (port->is_cross || step->decoder.use == CACHE_SHARED || step->decoder.use == CACHE_STATIC)
         return append_rows(b, cache, present, integer(b, DTYPE_I32, 0), 2, false);
 
     bool extends = present->kind == VALUE_CONCAT && present->input_count == 2 &&
@@ -218,7 +218,11 @@ struct value **trace_step(struct compilation *c, const struct segment_request *r
     b->trace->is_step = true;
     if (decoder_describe(b->arena, request->model, &step->decoder, b->err) < 0)
         fail_with_error(b);
+    if (step->decoder.use == CACHE_STATIC && step->step.past == 0)
+        step->decoder.use = CACHE_EXACT;
     give_inputs(b, step);
+    if (step->decoder.use == CACHE_STATIC)
+        trace_static_branch(b, step);
 
     struct value *logits = trace_logits(b, step);
     b->varying = true;

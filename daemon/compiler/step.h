@@ -18,5 +18,11 @@ struct step_trace {
 struct value *step_control(struct builder *b, const struct step_trace *step,
                            enum control_word control);
 
+/* Lowers a graph from the trace's next node to before `end`, and fails if it has to stop. */
+void trace_until(struct builder *b, const struct graph *graph, size_t end);
+
+/* static_step.c. Lowers the model, once it has its inputs. */
+void trace_static_branch(struct builder *b, const struct step_trace *step);
+
 /* sample.c. int32 [sequences, 1], from the logits [sequences, vocabulary]. */
 struct value *sample_tokens(struct builder *b, const struct step_trace *step, struct value *logits);

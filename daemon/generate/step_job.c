@@ -25,10 +25,16 @@ static bool is_greedy(const struct sampling *sampling) {
     return sampling->temperature == 0 || sampling->top_k == 1;
 }
 
+static uint32_t past_of(const struct generation *member) {
+    if (member->decoder.use == CACHE_EXACT)
+        return member->cached;
+    return member->decoder.use == CACHE_STATIC && member->cached > 0;
+}
+
 static struct decoder_step describe_step(struct cohort *cohort) {
     const struct generation *first = cohort->members[0];
     struct decoder_step step = {SAMPLER_GREEDY, chunk_for(first, cohort->cache->capacity),
-                                .past = first->decoder.use == CACHE_EXACT ? first->cached : 0};
+                                .past = past_of(first)};
 
     for (uint32_t i = 0; i < cohort->count; i++) {
         struct generation *member = cohort->members[i];

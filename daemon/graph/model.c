@@ -51,3 +51,9 @@ const struct attribute *node_attribute(const struct node *node, const char *name
             return &node->attributes[i];
     return NULL;
 }
+
+bool node_is_one_of(const struct node *node, const char *const *op_types) {
+    while (*op_types && strcmp(node->op_type, *op_types) != 0)
+        op_types++;
+    return *op_types;
+}

@@ -147,3 +147,5 @@ int constant_read(const struct constant *constant, uint64_t first, size_t bytes,
                   struct error *err);
 
 const struct attribute *node_attribute(const struct node *node, const char *name);
+/* `op_types` ends with NULL. */
+bool node_is_one_of(const struct node *node, const char *const *op_types);

@@ -11,8 +11,9 @@ from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_te
 
 from tests.support.jobs import IR_VERSION
 
-# As onnxruntime-genai's builder; as optimum; and as optimum with positions from the past's length.
-FORMS = ("grouped", "concatenated", "unpadded")
+# As onnxruntime-genai's builder; as optimum; as optimum with positions from the past's length; and
+# that in a branch and without a mask, as optimum writes the decoder of an encoder.
+FORMS = ("grouped", "concatenated", "unpadded", "merged")
 BLOCK = 32
 
 
@@ -104,14 +105,16 @@ class Decoder:
         half = self.sizes.head_size // 2
         angles = np.arange(self.sizes.context)[:, None] * 1e4 ** (-np.arange(half) / half)
         tables = [function(angles).astype(self.dtype) for function in (np.cos, np.sin)]
-        total = self.size_of("attention_mask", 1)
         if self.form == "grouped":
+            total = self.size_of("attention_mask", 1)
             last = self.op("Sub", self.op("ReduceSum", "attention_mask", [1], keepdims=0), [1])
             return [self.op("Cast", x, to=TensorProto.INT32) for x in (last, total)] + [
                 self.constant(table) for table in tables
             ]
 
-        queries = self.op("Range", self.size_of("past_key_values.0.key", 2), total, np.int64(1))
+        past = self.size_of("past_key_values.0.key", 2)
+        total = self.op("Add", past, self.size_of("input_ids", 1))
+        queries = self.op("Range", past, total, np.int64(1))
         positions = (
             "position_ids" if self.form == "concatenated" else self.op("Unsqueeze", queries, [0])
         )
@@ -119,18 +122,15 @@ class Decoder:
             self.op("Unsqueeze", self.op("Gather", np.tile(table, 2), positions), [1])
             for table in tables
         ]
-        earlier = self.op(
+        seen = self.op(
             "LessOrEqual",
             self.op("Range", np.int64(0), total, np.int64(1)),
             self.op("Unsqueeze", queries, [1]),
         )
-        real = self.op("Unsqueeze", self.op("Cast", "attention_mask", to=TensorProto.BOOL), [1, 2])
-        return [
-            self.op(
-                "Where", self.op("And", earlier, real), self.dtype(0), np.finfo(self.dtype).min
-            ),
-            *rotation,
-        ]
+        if self.form != "merged":
+            real = self.op("Cast", "attention_mask", to=TensorProto.BOOL)
+            seen = self.op("And", seen, self.op("Unsqueeze", real, [1, 2]))
+        return [self.op("Where", seen, self.dtype(0), np.finfo(self.dtype).min), *rotation]
 
     def rotate(self, x, cosines, sines):
         half = self.sizes.head_size // 2
@@ -198,11 +198,26 @@ class Decoder:
             [0, 0, -1],
         )
 
+    def put_in_branches(self):
+        branch = make_graph(self.nodes, "branch", [], self.outputs)
+        inner = {port.name: f"inner {port.name}" for port in self.outputs}
+        for port in branch.output:
+            port.name = inner[port.name]
+        for names in (names for node in branch.node for names in (node.input, node.output)):
+            names[:] = [inner.get(name, name) for name in names]
+        self.inputs.append(make_tensor_value_info("use_cache_branch", TensorProto.BOOL, [1]))
+        self.nodes = []
+        self.op(
+            "If", "use_cache_branch", outputs=list(inner), then_branch=branch, else_branch=branch
+        )
+
     def build(self):
         sizes = self.sizes
-        lengths = {"input_ids": "tokens", "attention_mask": "total"} | (
-            {"position_ids": "tokens"} if self.form == "concatenated" else {}
-        )
+        lengths = {"input_ids": "tokens"}
+        if self.form != "merged":
+            lengths["attention_mask"] = "total"
+        if self.form == "concatenated":
+            lengths["position_ids"] = "tokens"
         self.inputs += [
             make_tensor_value_info(name, TensorProto.INT64, ["batch", length])
             for name, length in lengths.items()
@@ -227,6 +242,8 @@ class Decoder:
             gated = self.op("Mul", self.op("Mul", gate, self.op("Sigmoid", gate)), up)
             x = self.op("Add", x, self.product(gated, sizes.hidden, sizes.width))
         self.product(self.norm(x), sizes.width, sizes.vocabulary, ["logits"])
+        if self.form == "merged":
+            self.put_in_branches()
         opsets = [make_opsetid("", 21), make_opsetid("com.microsoft", 1)]
         model = make_model(
             make_graph(self.nodes, "decoder", self.inputs, self.outputs),

@@ -14,7 +14,8 @@ SEEDED = """
 import json, sys, torch, transformers
 torch.manual_seed(0)
 config = transformers.AutoConfig.for_model(**json.loads(sys.argv[1]))
-transformers.AutoModelForCausalLM.from_config(config).save_pretrained(sys.argv[2])
+kind = "Seq2SeqLM" if config.is_encoder_decoder else "CausalLM"
+getattr(transformers, f"AutoModelFor{kind}").from_config(config).save_pretrained(sys.argv[2])
 """
 DOWNLOAD = """
 import sys, huggingface_hub
@@ -43,10 +44,10 @@ def by_optimum(repository, task="text-generation"):
     return made(repository.partition("/")[2], lambda folder: export(repository, task, folder))
 
 
-def seeded_by_optimum(**config):
+def seeded_by_optimum(task, **config):
     def make(folder):
         python("-c", SEEDED, json.dumps(config), folder / "checkpoint")
-        export(folder / "checkpoint", "text-generation", folder)
+        export(folder / "checkpoint", task, folder)
 
     return made(f"seeded-{config['model_type']}", make)
 

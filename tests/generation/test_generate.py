@@ -62,15 +62,32 @@ def test_a_conversation(vkinfer, daemon, folders, references, form):
     assert form == "unpadded" or builds(daemon) - before == 2
 
 
+class ScaledByLength(Decoder):
+    def prepare(self):
+        length = self.op("Cast", self.size_of("past_key_values.0.key", 2), to=self.type)
+        mask, cosines, sines = super().prepare()
+        return [mask, self.op("Mul", cosines, self.op("Cos", length)), sines]
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("form", ["grouped", "concatenated"])
+def test_a_length_that_becomes_data_gets_its_own_plan(vkinfer, daemon, tmp_path):
+    folder, before = ScaledByLength("merged", SIZES).save(tmp_path), builds(daemon)
+    expected = Reference(folder / "model.onnx").greedy(PROMPT, 8)
+    assert list(vkinfer.LanguageModel(folder).generate(PROMPT, max_new=8)) == expected
+    assert builds(daemon) - before == 8
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("form", ["grouped", "concatenated", "merged"])
 def test_a_long_prompt_whose_cache_then_grows(vkinfer, folders, references, form):
     prompt = some_tokens(1020)
     new = vkinfer.LanguageModel(folders[form]).generate(prompt, max_new=10)
     assert list(new) == references[form].greedy(prompt, 10)
 
 
-@pytest.mark.parametrize("form", ["grouped", pytest.param("concatenated", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "form", ["grouped", "merged", pytest.param("concatenated", marks=pytest.mark.full)]
+)
 def test_generations_share_steps_as_they_come_and_go(vkinfer, folders, references, form):
     model = vkinfer.LanguageModel(folders[form])
     work = [(some_tokens(3 + 4 * seed, seed), count) for seed, count in enumerate((90, 30, 60, 45))]

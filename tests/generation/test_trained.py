@@ -94,7 +94,7 @@ def test_gpt2(vkinfer):
     ids=lambda config: config["model_type"],
 )
 def test_other_families(vkinfer, config):
-    folder = exports.seeded_by_optimum(**SMALL | config)
+    folder = exports.seeded_by_optimum("text-generation", **SMALL | config)
     check_alone_and_together(vkinfer, folder, [list(range(3, 24)), [7, 8]], 30)
 
 
@@ -119,6 +119,40 @@ def test_t5_as_a_stored_model(vkinfer, daemon):
     )
     daemon.json("rm", "t5")
     assert daemon.json("ls")["models"] == []
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_translations_share_steps_and_plans(vkinfer, daemon, precision):
+    folder = exports.by_optimum("google-t5/t5-small", "text2text-generation")
+    prompts = [
+        np.array([tokenize(folder, f"translate English to German: {text}")])
+        for text in ("My house is very old.", "The garden is too small.", "Good morning.")
+    ]
+    assert [prompt.size for prompt in prompts] == [12, 12, 9]
+    model = vkinfer.LanguageModel(folder, precision=precision)
+    before = daemon.json("status")["plans"]["builds"]
+    together = [model.generate(prompt[0], max_new=40, stop_tokens=[]) for prompt in prompts]
+    for generation, prompt in zip(together, prompts, strict=True):
+        expected = translate(folder, [0], [1], input_ids=prompt, attention_mask=prompt * 0 + 1)
+        assert list(generation)[: len(expected)] == expected
+    assert [generation.report["largest_batch"] for generation in together] == [2, 2, 1]
+    assert daemon.json("status")["plans"]["builds"] - before < 20
+
+
+def test_bart(vkinfer, daemon):
+    layers = {"layers": 2, "attention_heads": 4, "ffn_dim": 64}
+    sizes = {f"{part}_{name}": layers[name] for part in ("encoder", "decoder") for name in layers}
+    folder = exports.seeded_by_optimum(
+        "text2text-generation", model_type="bart", d_model=64, vocab_size=300, init_std=0.3, **sizes
+    )
+    prompts = [np.arange(first, first + 9)[None] for first in (5, 90)]
+    model = vkinfer.LanguageModel(folder)
+    together = [model.generate(prompt[0], max_new=60, stop_tokens=[]) for prompt in prompts]
+    assert list(map(list, together)) == [
+        translate(folder, [2], [], input_ids=prompt, attention_mask=prompt * 0 + 1)
+        for prompt in prompts
+    ]
+    assert together[0].report["largest_batch"] == 2
 
 
 def test_whisper_over_http(site, daemon, tmp_path):
