@@ -141,9 +141,9 @@ def time_generation(name: str, arguments: Namespace) -> Iterator[Figure]:
         yield from compared(name, "token", ms)
         yield Figure("  of that on the GPU", status["jobs"]["last_gpu_ns"] / 1e6, "ms")
         weights = (folder / "model.onnx.data").stat().st_size
-        yield Figure(
-            "  device memory over the weights", status["memory"]["allocated_bytes"] / weights
-        )
+        memory = status["memory"]
+        yield Figure("  device memory over the weights", memory["budget_used_bytes"] / weights)
+        yield Figure("  with the daemon's pools on the host", memory["allocated_bytes"] / weights)
         prompts = [np.diff(arrivals(model, tokens(PROMPT, seed), 1))[0] for seed in range(1, 8)]
         yield Figure(f"a prompt of {PROMPT}", 1e3 * statistics.median(prompts), "ms")
         yield from compared(name, "prompt", 1e3 * statistics.median(prompts))

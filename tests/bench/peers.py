@@ -58,11 +58,15 @@ class Torch(Peer):
         torch._inductor.config.freezing = True
 
         dtype = torch.float16 if self.half else torch.float32
-        network = zoo.build(row.model).to("cuda", dtype).to(memory_format=torch.channels_last)
+        formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+        network = zoo.build(row.model).to("cuda", dtype)
+        for weight in network.parameters():
+            if weight.ndim in formats:
+                weight.data = weight.data.contiguous(memory_format=formats[weight.ndim])
 
         def adapt(tensor: torch.Tensor) -> torch.Tensor:
-            if tensor.ndim == 4:
-                return tensor.to(dtype, memory_format=torch.channels_last)
+            if tensor.ndim in formats:
+                return tensor.to(dtype, memory_format=formats[tensor.ndim])
             return tensor.to(dtype) if tensor.is_floating_point() else tensor
 
         def forward(*inputs: torch.Tensor) -> list[torch.Tensor]:
