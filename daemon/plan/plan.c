@@ -105,7 +105,7 @@ static void share_parameters(const struct plan *plan, const struct dispatch *fir
 void plan_number_marks(struct plan *plan) {
     size_t count = plan->dispatches.count;
     size_t rows = MAX(ceil_div(count, MARKS_PER_ROW_MAX),
-                      count > SHARING_MARK_ROWS / 2 ? MIN(count, SHARING_MARK_ROWS) : 0);
+                      MIN(count, count > SHARING_MARK_ROWS / 2 ? SHARING_MARK_ROWS : 1));
     size_t side_by_side = 0;
 
     ARRAY_FOREACH (dispatch, &plan->dispatches) {
@@ -113,7 +113,7 @@ void plan_number_marks(struct plan *plan) {
         rows = MAX(rows, MIN(side_by_side, SEPARATE_MARK_ROWS));
     }
     plan->mark_rows = (uint32_t)rows;
-    for (size_t i = 0; i < plan->dispatches.count; i++) {
+    for (size_t i = 0; i < count; i++) {
         uint8_t *frame = plan->literals.items + plan->dispatches.items[i].parameters;
         uint32_t mark = (uint32_t)(i / rows);
         memcpy(frame + offsetof(struct frame_parameters, mark), &mark, sizeof mark);
