@@ -83,6 +83,16 @@ static enum cache_use choose_use(const struct model *model, const struct decoder
     return decoder->inputs[DECODER_POSITIONS] != NO_PORT ? CACHE_PADDED : CACHE_EXACT;
 }
 
+static bool can_pad_cross(const struct model *model, const struct decoder *decoder) {
+    if (decoder->use != CACHE_STATIC || decoder->inputs[DECODER_ENCODED] == NO_PORT ||
+        decoder->inputs[DECODER_ENCODED_MASK] == NO_PORT)
+        return false;
+
+    const struct declaration *encoded =
+        model->symbols.items[model->graph->inputs[decoder->inputs[DECODER_ENCODED]]].declaration;
+    return encoded->has_shape && encoded->shape.rank == 3 && encoded->shape.dims[1] < 0;
+}
+
 static int check_ports(const struct decoder *decoder, struct error *err) {
     if (decoder->inputs[DECODER_TOKENS] == NO_PORT || decoder->logits == NO_PORT)
         return error_set(err, ERROR_UNSUPPORTED,
@@ -109,6 +119,7 @@ static int describe(struct arena *memory, const struct model *model, struct deco
     if (find_static_branch(memory, model, decoder, err) < 0)
         return -1;
     decoder->use = decoder->branch ? CACHE_STATIC : choose_use(model, decoder);
+    decoder->pads_cross = can_pad_cross(model, decoder);
     return check_ports(decoder, err);
 }
 

@@ -4,6 +4,7 @@
  *
  *     the tokens          int32 [sequences, CONTROL_WORDS + tokens + history]: see control_word
  *     each past           a cache with room to spare, [sequences, heads, capacity, size]
+ *     the encoder's       one row of it from the second step on, with `pads_cross`
  *     masks, positions    empty; the plan makes them from the controls
  *     the logits          int32 [sequences, 1]: the token that was chosen
  *     each present        its cache, updated in place */
@@ -47,6 +48,7 @@ struct decoder {
     /* For CACHE_STATIC. */
     const struct graph *branch;
     uint16_t *flows; /* by symbol */
+    bool pads_cross; /* its cross caches may have room to spare too, which a mask hides */
 };
 
 /* Knows the ports by the names that optimum and onnxruntime-genai give them. */
@@ -74,12 +76,13 @@ struct decoder_step {
 
 /* The first words of a sequence's row. From the temperature on they are floats. */
 enum control_word {
-    CONTROL_PAST,  /* the tokens in the cache; with those of the step, at most its capacity */
-    CONTROL_COUNT, /* of the step's tokens, those that are no padding */
+    CONTROL_PAST,    /* the tokens in the cache; with those of the step, at most its capacity */
+    CONTROL_COUNT,   /* of the step's tokens, those that are no padding */
+    CONTROL_ENCODED, /* of the rows of a cross cache, likewise */
     CONTROL_TOP_K,
     CONTROL_TEMPERATURE,
     CONTROL_TOP_P,
     CONTROL_PENALTY,
     CONTROL_DRAW, /* uniform, from 0 to below 1 */
-    CONTROL_WORDS = 8
+    CONTROL_WORDS
 };

@@ -147,6 +147,7 @@ static void start_flows(const struct graph *graph, struct decoder *decoder) {
         [DECODER_TOKENS] = FLOW_DATA,
         [DECODER_CACHE_POSITIONS] = FLOW_POSITION,
         [DECODER_ENCODED] = FLOW_IS_ENCODED,
+        [DECODER_ENCODED_MASK] = FLOW_DATA,
     };
 
     for (int role = 0; role < DECODER_INPUTS; role++)

@@ -66,9 +66,24 @@ static void take_caches(struct builder *b, struct step_trace *step) {
     for (size_t i = 0; i < step->decoder.caches.count; i++) {
         const struct decoder_cache *cache = &step->decoder.caches.items[i];
         step->caches[i] = step->shown[i] = *input_of(b, cache->input);
-        if (!cache->is_cross)
-            step->capacity = step->caches[i]->shape.dims[2];
+        *(cache->is_cross ? &step->cross_capacity : &step->capacity) =
+            step->caches[i]->shape.dims[2];
     }
+}
+
+/* The branch for a past reads only the shape of the encoder's result. */
+static void give_encoded(struct builder *b, const struct step_trace *step) {
+    struct value **encoded = input_of(b, step->decoder.inputs[DECODER_ENCODED]);
+    struct shape shape = (*encoded)->shape;
+
+    if (step->decoder.use != CACHE_STATIC) {
+        give(b, step, DECODER_ENCODED_MASK, filled(b, DTYPE_BOOL, SHAPE(1, shape.dims[1]), 1));
+        return;
+    }
+    *encoded = broadcast(b, *encoded, SHAPE(step->sequences, step->cross_capacity, shape.dims[2]));
+    give(b, step, DECODER_ENCODED_MASK,
+         binary(b, OP_LESS, with_rank(b, iota(b, step->cross_capacity), 2),
+                step_control(b, step, CONTROL_ENCODED)));
 }
 
 static void give_inputs(struct builder *b, struct step_trace *step) {
@@ -89,15 +104,8 @@ static void give_inputs(struct builder *b, struct step_trace *step) {
     give(b, step, DECODER_POSITIONS, positions);
     give(b, step, DECODER_CACHE_POSITIONS, pick(b, positions, 0, 0));
     give(b, step, DECODER_HAS_PAST, filled(b, DTYPE_BOOL, SHAPE(1), step->step.past > 0));
-    if (decoder->inputs[DECODER_ENCODED] != NO_PORT) {
-        /* Sequences that share a step read only its shape. */
-        struct value **encoded = input_of(b, decoder->inputs[DECODER_ENCODED]);
-        struct shape shape = (*encoded)->shape;
-        shape.dims[0] = step->sequences;
-        *encoded = broadcast(b, *encoded, shape);
-        give(b, step, DECODER_ENCODED_MASK,
-             filled(b, DTYPE_BOOL, SHAPE(step->sequences, shape.dims[1]), 1));
-    }
+    if (decoder->inputs[DECODER_ENCODED] != NO_PORT)
+        give_encoded(b, step);
     for (size_t i = 0; i < decoder->caches.count; i++)
         if (!decoder->caches.items[i].is_cross)
             *input_of(b, decoder->caches.items[i].input) = step->shown[i] =
@@ -193,7 +201,9 @@ static struct value *updated_cache(struct builder *b, const struct step_trace *s
         return cache;
 
     struct value *present = symbol_value(b, b->trace->model->graph->outputs[port->output]);
-    if (!port->is_cross && step->decoder.use == CACHE_EXACT)
+    if (port->is_cross)
+        whole.dims[2] = (*input_of(b, step->decoder.inputs[DECODER_ENCODED]))->shape.dims[1];
+    else if (step->decoder.use == CACHE_EXACT)
         whole.dims[2] = step->step.past + step->step.tokens;
     expect_shape(b, present, "a cache that the model returns", whole);
     if (value_is_kernel(present, &append_kernel) && present->inputs[0] == cache)

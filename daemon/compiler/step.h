@@ -6,7 +6,7 @@
 struct step_trace {
     struct decoder decoder;
     struct decoder_step step;
-    int64_t sequences, capacity;
+    int64_t sequences, capacity, cross_capacity;
     struct value *controls;
     struct value *past;    /* int32 [sequences, 1] */
     struct value *spare;   /* the same: the rows of a cache that stay empty */

@@ -54,10 +54,6 @@ static bool may_share(const struct generation *generation) {
            generation->first_token_ns > 0 && generation->cached + 1 == generation->tokens.count;
 }
 
-static int64_t encoded_length(const struct generation *generation) {
-    return generation->encoded.buffer ? generation->encoded.dims[1] : 0;
-}
-
 static bool suits(const struct cohort *host, const struct generation *guest) {
     const struct generation *member = host->members[0];
     const struct model_handle *own = guest->spec.handle;
@@ -67,7 +63,7 @@ static bool suits(const struct cohort *host, const struct generation *guest) {
            host->cache && own->loaded == other->loaded && own->precision == other->precision &&
            own->options.user == other->options.user &&
            own->options.generation.head_size == other->options.generation.head_size &&
-           guest->context == member->context && encoded_length(guest) == encoded_length(member) &&
+           guest->context == member->context && guest->cross_capacity == member->cross_capacity &&
            guest->spec.schedule.priority == member->spec.schedule.priority &&
            MAX(host->cache->capacity, guest->slot.cache->capacity) <=
                CAPACITY_RATIO_MAX * MIN(host->cache->capacity, guest->slot.cache->capacity);

@@ -7,6 +7,11 @@
 #include "generate/cohort.h"
 #include "generate/kept_caches.h"
 
+enum {
+    /* A cross cache's room doubles from here, so that generations have the same. */
+    CROSS_CAPACITY_MIN = 128
+};
+
 static const struct model *model_of(const struct generation *generation) {
     return generation->spec.handle->loaded->model;
 }
@@ -26,6 +31,16 @@ static int check_sampling(const struct sampling *sampling, struct error *err) {
         return error_set(err, ERROR_INVALID_ARGUMENT,
                          "the repetition penalty is %g; expected more than 0", sampling->penalty);
     return 0;
+}
+
+static int64_t cross_capacity_for(const struct decoder *decoder, int64_t length) {
+    int64_t capacity = CROSS_CAPACITY_MIN;
+
+    if (!decoder->pads_cross)
+        return length;
+    while (capacity < MIN(length, LIMIT_CONTEXT))
+        capacity *= 2;
+    return MAX(capacity, length);
 }
 
 static int take_encoded(struct generation *generation, const struct input_spec *encoded,
@@ -53,6 +68,7 @@ static int take_encoded(struct generation *generation, const struct input_spec *
                             dims,
                             buffer_ref(encoded->buffer),
                             encoded->offset};
+    generation->cross_capacity = cross_capacity_for(&generation->decoder, dims[1]);
     return 0;
 }
 
@@ -66,7 +82,7 @@ static int describe_layer(const struct generation *generation, const struct deco
     if (declared->has_shape && declared->shape.rank == 4 && dtype_is_float(declared->dtype))
         *ret = (struct kv_layer){declared->dtype, dims[1],
                                  dims[3] > 0 ? dims[3] : config_of(generation)->head_size,
-                                 cache->is_cross ? generation->encoded.dims[1] : 0};
+                                 cache->is_cross ? generation->cross_capacity : 0};
     if (ret->heads < 1 || ret->size < 1)
         return error_set(err, ERROR_UNSUPPORTED,
                          "the model cannot generate: '%.200s' is not floats of [batch, heads, "

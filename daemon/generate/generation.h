@@ -47,6 +47,7 @@ struct generation {
     struct kv_layers layers;
     uint32_t context;
     struct input_spec encoded; /* with a buffer, if there is one */
+    int64_t cross_capacity;    /* the rows for it in the cache */
 
     ARRAY(uint32_t) tokens; /* on the heap */
     size_t prompt_count;

@@ -73,6 +73,8 @@ static void write_member(uint32_t *row, const struct generation *member,
     write_sampling(row, &member->spec.sampling);
     row[CONTROL_PAST] = member->cached;
     row[CONTROL_COUNT] = member->step_tokens;
+    if (member->encoded.buffer)
+        row[CONTROL_ENCODED] = (uint32_t)member->encoded.dims[1];
     row[CONTROL_DRAW] = float_to_bits(draw_for(member));
     memcpy(row + CONTROL_WORDS, member->tokens.items + member->cached,
            member->step_tokens * sizeof *row);
@@ -87,10 +89,20 @@ static void write_controls(const struct cohort *cohort, const struct decoder_ste
         write_sampling(cohort->controls + slot * words,
                        &(struct sampling){.top_p = 1, .penalty = 1});
         cohort->controls[slot * words + CONTROL_COUNT] = 1;
+        cohort->controls[slot * words + CONTROL_ENCODED] = 1;
     }
     for (uint32_t i = 0; i < cohort->count; i++)
         write_member(cohort->controls + cohort->members[i]->slot.index * words, cohort->members[i],
                      step);
+}
+
+static int give_encoded(struct job *job, const struct generation *member, struct error *err) {
+    struct input_spec encoded = member->encoded;
+    const int64_t one_row[] = {1, 1, encoded.dims[2]};
+
+    if (member->decoder.pads_cross && member->cached > 0)
+        encoded.dims = one_row;
+    return job_add_input(job, &encoded, err);
 }
 
 static int give_inputs(struct job *job, const struct cohort *cohort, size_t words,
@@ -100,7 +112,7 @@ static int give_inputs(struct job *job, const struct cohort *cohort, size_t word
     const struct graph *graph = job->handle->loaded->model->graph;
     const struct kv_cache *cache = cohort->cache;
 
-    if (first->encoded.buffer && job_add_input(job, &first->encoded, err) < 0)
+    if (first->encoded.buffer && give_encoded(job, first, err) < 0)
         return -1;
     for (size_t i = 0; i < graph->required_input_count; i++)
         if (!job_has_input(job, i))

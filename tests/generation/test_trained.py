@@ -128,31 +128,41 @@ def test_translations_share_steps_and_plans(vkinfer, daemon, precision):
         np.array([tokenize(folder, f"translate English to German: {text}")])
         for text in ("My house is very old.", "The garden is too small.", "Good morning.")
     ]
-    assert [prompt.size for prompt in prompts] == [12, 12, 9]
+    assert len({prompt.size for prompt in prompts}) > 1
     model = vkinfer.LanguageModel(folder, precision=precision)
     before = daemon.json("status")["plans"]["builds"]
     together = [model.generate(prompt[0], max_new=40, stop_tokens=[]) for prompt in prompts]
     for generation, prompt in zip(together, prompts, strict=True):
         expected = translate(folder, [0], [1], input_ids=prompt, attention_mask=prompt * 0 + 1)
         assert list(generation)[: len(expected)] == expected
-    assert [generation.report["largest_batch"] for generation in together] == [2, 2, 1]
+    assert [generation.report["largest_batch"] for generation in together] == [3, 3, 3]
     assert daemon.json("status")["plans"]["builds"] - before < 20
 
 
-def test_bart(vkinfer, daemon):
-    layers = {"layers": 2, "attention_heads": 4, "ffn_dim": 64}
-    sizes = {f"{part}_{name}": layers[name] for part in ("encoder", "decoder") for name in layers}
-    folder = exports.seeded_by_optimum(
-        "text2text-generation", model_type="bart", d_model=64, vocab_size=300, init_std=0.3, **sizes
-    )
-    prompts = [np.arange(first, first + 9)[None] for first in (5, 90)]
+LAYERS = {"layers": 2, "attention_heads": 4, "ffn_dim": 64}
+LIKE_BART = {f"{part}_{name}": LAYERS[name] for part in ("encoder", "decoder") for name in LAYERS}
+LIKE_BART |= {"init_std": 0.3, "max_position_embeddings": 256, "pad_token_id": 1}
+LIKE_T5 = {"num_layers": 2, "num_heads": 4, "d_kv": 16, "d_ff": 64}
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes"),
+    [(name, LIKE_BART) for name in ("bart", "marian", "m2m_100", "mbart", "pegasus", "blenderbot")]
+    + [(name, LIKE_T5) for name in ("mt5", "longt5")],
+)
+def test_other_encoders_and_decoders(vkinfer, family, sizes):
+    config = {"model_type": family, "d_model": 64, "vocab_size": 300, "decoder_start_token_id": 2}
+    folder = exports.seeded_by_optimum("text2text-generation", **config, **sizes)
+    prompts = [np.arange(first, first + size)[None] for first, size in ((5, 9), (90, 30), (7, 130))]
     model = vkinfer.LanguageModel(folder)
     together = [model.generate(prompt[0], max_new=60, stop_tokens=[]) for prompt in prompts]
     assert list(map(list, together)) == [
         translate(folder, [2], [], input_ids=prompt, attention_mask=prompt * 0 + 1)
         for prompt in prompts
     ]
-    assert together[0].report["largest_batch"] == 2
+    # M2M-100 adds its cache's length to positions that it takes from the tokens.
+    shared = 1 if family == "m2m_100" else 2
+    assert [generation.report["largest_batch"] for generation in together] == [shared, shared, 1]
 
 
 def test_whisper_over_http(site, daemon, tmp_path):
