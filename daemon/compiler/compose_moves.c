@@ -2,6 +2,7 @@
  * chain of them becomes one gather, which also takes in the steps after it. Its indices come from
  * sending the numbers of the rows through the same chain on the host. */
 #include "compiler/passes.h"
+#include "compiler/separable.h"
 #include "kernels/pad.h"
 #include "ops/core/evaluate.h"
 #include "ops/core/gather.h"
@@ -176,23 +177,13 @@ static struct value *move_numbers(struct builder *b, const struct value *value,
         inputs[i] = move_numbers(b, value->inputs[i], source, numbers, width);
 
     struct shape shape = in_rows(value->shape, width);
-    switch (value->kind) {
-    case VALUE_RESHAPE:
-        return reshape(b, inputs[0], shape);
-    case VALUE_PERMUTE:
-        return permute(b, inputs[0], value->axes);
-    case VALUE_SLICE:
-        return strided_slice(b, inputs[0], (int)value->slice.axis, value->slice.start,
-                             value->slice.step, shape.dims[value->slice.axis]);
-    case VALUE_CONCAT:
-        return concat(b, inputs, value->input_count, value->axis);
-    default: {
-        struct pad_attributes pad = *(const struct pad_attributes *)value->kernel.attributes;
-        pad.dtype = DTYPE_I32;
-        pad.fill = (uint32_t)PADDING_ROW;
-        return kernel_value(b, &pad_kernel, &pad, sizeof pad, inputs, 1, DTYPE_I32, shape);
-    }
-    }
+    if (value->kind != VALUE_KERNEL)
+        return rebuild(b, value, inputs, shape);
+
+    struct pad_attributes pad = *(const struct pad_attributes *)value->kernel.attributes;
+    pad.dtype = DTYPE_I32;
+    pad.fill = (uint32_t)PADDING_ROW;
+    return kernel_value(b, &pad_kernel, &pad, sizeof pad, inputs, 1, DTYPE_I32, shape);
 }
 
 /* For each row of the result, that of the source. NULL if they take too long to find. */
