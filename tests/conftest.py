@@ -46,8 +46,9 @@ def daemon(daemon_config: str) -> Iterator[Daemon]:
 @pytest.fixture(scope="session")
 def runner(daemon_config: str) -> Iterator[Runner]:
     """Modules share its daemon, and so its pipelines, which are slow to compile in software."""
-    # Each takes about 5 MB under the sanitizers, and run-test caps a process at 4 GB.
-    settings = "poison = yes\n[pools]\nidle_pipelines = 400\n"
+    # Each takes about 5 MB under the sanitizers, and run-test caps a process at 4 GB. An idle
+    # model's plans hold theirs too.
+    settings = "poison = yes\n[pools]\nidle_pipelines = 400\nidle_models = 4\n"
     with watched_daemon(daemon_config + settings) as running:
         yield Runner(running.build, running.socket)
 

@@ -107,6 +107,13 @@ def translate(folder, prompt, stop, **inputs):
     )
 
 
+def start_together(model, prompts, count):
+    """Each has run before, so that none is still compiling when the others end."""
+    for prompt in prompts:
+        list(model.generate(prompt[0], max_new=2, stop_tokens=[]))
+    return [model.generate(prompt[0], max_new=count, stop_tokens=[]) for prompt in prompts]
+
+
 def test_t5_as_a_stored_model(vkinfer, daemon):
     folder = exports.by_optimum("google-t5/t5-small", "text2text-generation")
     tokens = np.array([tokenize(folder, "translate English to German: The house is wonderful.")])
@@ -131,7 +138,7 @@ def test_translations_share_steps_and_plans(vkinfer, daemon, precision):
     assert len({prompt.size for prompt in prompts}) > 1
     model = vkinfer.LanguageModel(folder, precision=precision)
     before = daemon.json("status")["plans"]["builds"]
-    together = [model.generate(prompt[0], max_new=40, stop_tokens=[]) for prompt in prompts]
+    together = start_together(model, prompts, 40)
     for generation, prompt in zip(together, prompts, strict=True):
         expected = translate(folder, [0], [1], input_ids=prompt, attention_mask=prompt * 0 + 1)
         assert list(generation)[: len(expected)] == expected
@@ -154,9 +161,8 @@ def test_other_encoders_and_decoders(vkinfer, family, sizes):
     config = {"model_type": family, "d_model": 64, "vocab_size": 300, "decoder_start_token_id": 2}
     folder = exports.seeded_by_optimum("text2text-generation", **config, **sizes)
     prompts = [np.arange(first, first + size)[None] for first, size in ((5, 9), (90, 30), (7, 130))]
-    model = vkinfer.LanguageModel(folder)
-    together = [model.generate(prompt[0], max_new=60, stop_tokens=[]) for prompt in prompts]
-    assert list(map(list, together)) == [
+    together = start_together(vkinfer.LanguageModel(folder), prompts, 200)
+    assert [list(generation)[:60] for generation in together] == [
         translate(folder, [2], [], input_ids=prompt, attention_mask=prompt * 0 + 1)
         for prompt in prompts
     ]

@@ -13,6 +13,7 @@ from tests.provider.sessions import LIBRARY, RELEASE, jobs_by_model, jobs_since,
 from tests.support.daemon import BUILD, SOURCE
 
 PAGE = SOURCE / "docs/onnxruntime.md"
+BRIDGE = "libonnxruntime_providers_shared.so"
 NEGATE = model("(float[1] x) => (float[1] y) { y = Neg(x) }")
 DECODER = model("""(float[1] input_ids, float[P] past) => (float[1] logits, float[T] present) {
     logits = Neg(input_ids)  present = Concat<axis=0>(past, input_ids) }""")
@@ -75,6 +76,8 @@ def test_c(count_jobs, tmp_path):
     [flags] = re.findall(r"^ONNXRUNTIME_CFLAGS = (.*)", (BUILD / "Makefile").read_text(), re.M)
     [runtime] = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
     (tmp_path / "libonnxruntime.so.1").symlink_to(runtime)
+    # Without it, 1.23 registers no plugin.
+    (tmp_path / BRIDGE).symlink_to(runtime.with_name(BRIDGE))
     command = ["cc", "-w", *flags.split(), "main.c", runtime, f"-Wl,-rpath,{tmp_path}"]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert count_jobs(tmp_path / "a.out") == 1
