@@ -74,9 +74,9 @@ static enum cache_use choose_use(const struct model *model, const struct decoder
         decoder->inputs[DECODER_ENCODED] != NO_PORT)
         return CACHE_EXACT;
     for (const struct node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (strcmp(node->op_type, "If") == 0)
+        if (node_is(node, "If"))
             return CACHE_EXACT;
-        shared += strcmp(node->op_type, "GroupQueryAttention") == 0;
+        shared += node_is(node, "GroupQueryAttention");
     }
     if (shared > 0)
         return 2 * shared == decoder->caches.count ? CACHE_SHARED : CACHE_EXACT;

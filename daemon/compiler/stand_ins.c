@@ -108,7 +108,7 @@ bool stand_in_as_declared(struct trial *trial, symbol_id symbol) {
 }
 
 static bool is_operator(const struct node *node, const char *op_type) {
-    return node->op && strcmp(node->op_type, op_type) == 0;
+    return node->op && node_is(node, op_type);
 }
 
 /* An element of one of Scan's lists, as an axis. */

@@ -20,14 +20,10 @@ static const char *const keywise[] = {
 /* clang-format on */
 static const char *const broadcasting[] = {"Add", "Mul", "Sub", "Where", NULL};
 
-static bool is(const struct node *node, const char *op_type) {
-    return strcmp(node->op_type, op_type) == 0;
-}
-
 static int64_t axis_of(const struct node *node) {
     const struct attribute *axis = node_attribute(node, "axis");
 
-    if (!axis && is(node, "Softmax"))
+    if (!axis && node_is(node, "Softmax"))
         return node->opset >= LAST_AXIS_OPSET ? -1 : 1;
     return axis && axis->type == ATTRIBUTE_INT ? axis->ints[0] : INT64_MAX;
 }
@@ -51,8 +47,9 @@ static int64_t input_number(const struct model *model, const struct node *node, 
 /* Whether the input only says how long an axis of the result is. */
 static bool gives_extent(const struct node *node, size_t index) {
     if (index == 1)
-        return is(node, "Expand") || is(node, "Range") || is(node, "Reshape") || is(node, "Tile");
-    return index == 0 ? is(node, "ConstantOfShape") : index == 2 && is(node, "Slice");
+        return node_is(node, "Expand") || node_is(node, "Range") || node_is(node, "Reshape") ||
+               node_is(node, "Tile");
+    return index == 0 ? node_is(node, "ConstantOfShape") : index == 2 && node_is(node, "Slice");
 }
 
 static unsigned joint_flow(const struct decoder *decoder, const struct node *node) {
@@ -69,16 +66,17 @@ static unsigned joint_flow(const struct decoder *decoder, const struct node *nod
 static unsigned along_keys(const struct decoder *decoder, const struct node *node, unsigned flow) {
     unsigned first = input_flow(decoder, node, 0);
 
-    if (is(node, "MatMul") && (first & FLOW_WEIGHTS))
+    if (node_is(node, "MatMul") && (first & FLOW_WEIGHTS))
         return FLOW_DATA;
-    if (is(node, "MatMul") || is(node, "Gather"))
+    if (node_is(node, "MatMul") || node_is(node, "Gather"))
         return first & FLOW_KEYS ? REFUSED : flow;
-    if (is(node, "Softmax"))
+    if (node_is(node, "Softmax"))
         return axis_of(node) == -1 && (flow & FLOW_DATA) ? flow | FLOW_WEIGHTS : REFUSED;
     /* The second joins the coordinates for a scatter. */
-    if (is(node, "Range") || (is(node, "Concat") && axis_of(node) == -1 && !(flow & FLOW_DATA)))
+    if (node_is(node, "Range") ||
+        (node_is(node, "Concat") && axis_of(node) == -1 && !(flow & FLOW_DATA)))
         return flow;
-    return is(node, "ConstantOfShape") || node_is_one_of(node, keywise) ? flow : REFUSED;
+    return node_is(node, "ConstantOfShape") || node_is_one_of(node, keywise) ? flow : REFUSED;
 }
 
 /* 0 for a node that is no step on the way from a past to the position or to its present. */
@@ -86,16 +84,17 @@ static unsigned from_past(const struct model *model, const struct decoder *decod
                           const struct node *node) {
     unsigned first = input_flow(decoder, node, 0);
 
-    if (first == FLOW_IS_PAST && is(node, "Shape") && node->attribute_count == 0)
+    if (first == FLOW_IS_PAST && node_is(node, "Shape") && node->attribute_count == 0)
         return FLOW_LENGTH | FLOW_IS_PAST_SHAPE;
-    if ((first & FLOW_IS_PAST_SHAPE) && is(node, "Gather") &&
+    if ((first & FLOW_IS_PAST_SHAPE) && node_is(node, "Gather") &&
         is_key_axis(input_number(model, node, 1)))
         return FLOW_LENGTH | FLOW_IS_PAST_LENGTH;
-    if ((first & FLOW_IS_PAST_LENGTH) && is(node, "Cast"))
+    if ((first & FLOW_IS_PAST_LENGTH) && node_is(node, "Cast"))
         return first;
-    if ((first & FLOW_IS_PAST_LENGTH) && is(node, "Range") && input_number(model, node, 2) == 1)
+    if ((first & FLOW_IS_PAST_LENGTH) && node_is(node, "Range") &&
+        input_number(model, node, 2) == 1)
         return FLOW_POSITION;
-    if (first == FLOW_IS_PAST && is(node, "Concat") && node->input_count == 2 &&
+    if (first == FLOW_IS_PAST && node_is(node, "Concat") && node->input_count == 2 &&
         is_key_axis(axis_of(node)) && input_flow(decoder, node, 1) == FLOW_DATA)
         return FLOW_DATA | FLOW_KEYS;
     return 0;
@@ -108,7 +107,7 @@ static unsigned node_flow(const struct model *model, const struct decoder *decod
     if (flow != 0)
         return flow;
     flow = joint_flow(decoder, node);
-    if (is(node, "Shape"))
+    if (node_is(node, "Shape"))
         return flow & (FLOW_KEYS | FLOW_IS_PAST) ? FLOW_LENGTH : 0;
     if (node->capture_count > 0 || (flow & IDENTITIES))
         return REFUSED;
@@ -131,7 +130,7 @@ static const struct graph *branch_for_past(const struct model *model,
 
     if (decoder->inputs[DECODER_HAS_PAST] == NO_PORT || decoder->inputs[DECODER_MASK] != NO_PORT ||
         decoder->inputs[DECODER_POSITIONS] != NO_PORT || graph->node_count != 1 ||
-        !is(node, "If") || node->input_count != 1 ||
+        !node_is(node, "If") || node->input_count != 1 ||
         node->inputs[0] != graph->inputs[decoder->inputs[DECODER_HAS_PAST]])
         return NULL;
 

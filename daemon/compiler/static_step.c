@@ -153,7 +153,7 @@ static void lower_static(const struct static_trace *t, const struct node *node) 
         lower_joined(t, node);
     } else if ((flow & FLOW_DATA) && (inputs & FLOW_IS_PAST)) {
         append_to_cache(t, node);
-    } else if ((flow & FLOW_WEIGHTS) && strcmp(node->op_type, "Softmax") == 0) {
+    } else if ((flow & FLOW_WEIGHTS) && node_is(node, "Softmax")) {
         soften_seen_keys(t, node);
     } else {
         lower(t, node);

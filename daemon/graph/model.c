@@ -52,8 +52,12 @@ const struct attribute *node_attribute(const struct node *node, const char *name
     return NULL;
 }
 
+bool node_is(const struct node *node, const char *op_type) {
+    return strcmp(node->op_type, op_type) == 0;
+}
+
 bool node_is_one_of(const struct node *node, const char *const *op_types) {
-    while (*op_types && strcmp(node->op_type, *op_types) != 0)
+    while (*op_types && !node_is(node, *op_types))
         op_types++;
     return *op_types;
 }

@@ -147,5 +147,6 @@ int constant_read(const struct constant *constant, uint64_t first, size_t bytes,
                   struct error *err);
 
 const struct attribute *node_attribute(const struct node *node, const char *name);
+bool node_is(const struct node *node, const char *op_type);
 /* `op_types` ends with NULL. */
 bool node_is_one_of(const struct node *node, const char *const *op_types);

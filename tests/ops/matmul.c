@@ -27,6 +27,16 @@ static struct tensor random_tensor(enum dtype dtype, struct shape shape, uint64_
     return (struct tensor){dtype, shape, data};
 }
 
+static struct model *product_of_inputs(enum dtype dtype) {
+    AUTO(onnx_builder) *b = onnx_builder_new(17);
+
+    onnx_input(b, "a", dtype, NULL);
+    onnx_input(b, "b", dtype, NULL);
+    onnx_node(b, "MatMul", "a,b", "y");
+    onnx_output(b, "y", dtype, NULL);
+    return onnx_builder_model(b);
+}
+
 /* [outer, 1, rows, depth] by [inner, depth, columns], both given at run time. */
 static void check(enum dtype dtype, enum precision precision, struct shape sizes,
                   bool every_variant, double tolerance) {
@@ -48,12 +58,7 @@ static void check(enum dtype dtype, enum precision precision, struct shape sizes
                 tensor_element(&right, (matrix % inner * depth + k) * columns + i % columns);
     }
 
-    AUTO(onnx_builder) *b = onnx_builder_new(17);
-    onnx_input(b, "a", dtype, NULL);
-    onnx_input(b, "b", dtype, NULL);
-    onnx_node(b, "MatMul", "a,b", "y");
-    onnx_output(b, "y", dtype, NULL);
-    AUTO(model) *model = onnx_builder_model(b);
+    AUTO(model) *model = product_of_inputs(dtype);
     struct trial trial = {model, {left, right}, precision};
     if (every_variant)
         expect_every_variant(&trial, &matmul_kernel, expected, count, tolerance);
@@ -161,14 +166,7 @@ Test(matmul, every_variant_on_weights_in_blocks) {
 
 /* Sixteen times its weights would be more elements than a tensor may have. */
 Test(matmul, a_vocabulary_for_many_sequences) {
-    AUTO(onnx_builder) *b = onnx_builder_new(21);
-
-    onnx_input(b, "x", DTYPE_F16, NULL);
-    onnx_input(b, "weights", DTYPE_F16, NULL);
-    onnx_node(b, "MatMul", "x,weights", "y");
-    onnx_output(b, "y", DTYPE_F16, NULL);
-
-    AUTO(model) *model = onnx_builder_model(b);
+    AUTO(model) *model = product_of_inputs(DTYPE_F16);
     struct trial trial = {model, {{DTYPE_F16, SHAPE(16, 1, 896)}, {DTYPE_F16, SHAPE(896, 151936)}}};
     cr_expect_eq(
         trial_count_algorithm(&trial, &large_nvidia_caps, &matmul_kernel, PRODUCT_FEW_ROWS_MATRIX),
