@@ -2,12 +2,12 @@
  *
  * A step is compiled with the model's own inputs and outputs, some of which mean something else:
  *
- *     the tokens          int32 [sequences, CONTROL_WORDS + tokens + history]: see control_word
+ *     the tokens          int32 [sequences, CONTROL_WORDS + tokens + history + stops]
  *     each past           a cache with room to spare, [sequences, heads, capacity, size]
  *     the encoder's       one row of it from the second step on, with `pads_cross`
  *     masks, positions    empty; the plan makes them from the controls
- *     the logits          int32 [sequences, 1]: the token that was chosen
- *     each present        its cache, updated in place */
+ *     the logits          int32 [sequences, 1]: the token that was chosen; if it stops, -1 less
+ * that each present        its cache, updated in place */
 #pragma once
 
 #include "graph/model.h"
@@ -63,7 +63,9 @@ enum sampler {
 };
 
 enum {
-    SAMPLER_FEW_TOKENS = 64
+    SAMPLER_FEW_TOKENS = 64,
+    /* The sampler's last dispatch has room to test for so many. */
+    FEW_STOP_TOKENS = 3,
 };
 
 /* What a step's plan is compiled for, beside the shapes. */
@@ -71,6 +73,7 @@ struct decoder_step {
     uint32_t sampler;
     uint32_t tokens;  /* of each sequence, padded on the right */
     uint32_t history; /* the tokens that are penalised, with repeats; 0: none */
+    uint32_t stops;   /* the stop tokens, padded with -1 */
     uint32_t past;    /* CACHE_EXACT: the tokens in the cache; CACHE_STATIC: 1 if there is any */
 };
 

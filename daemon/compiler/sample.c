@@ -60,3 +60,25 @@ struct value *sample_tokens(struct builder *b, const struct step_trace *step,
     struct value *order = sorted_positions(b, logits, 1, count, SORT_DESCENDING);
     return gather_elements(b, order, draw(b, step, gather_elements(b, logits, order, 1)), 1);
 }
+
+/* A few comparisons join the dispatch that has made the tokens, where a sum would be another. */
+static struct value *is_among(struct builder *b, struct value *tokens, struct value *listed) {
+    if (value_columns(listed) > FEW_STOP_TOKENS)
+        return binary(b, OP_LESS, integer(b, DTYPE_I32, 0),
+                      count_true(b, binary(b, OP_EQUAL, tokens, listed)));
+
+    struct value *found = binary(b, OP_EQUAL, tokens, slice(b, listed, 1, 0, 1));
+    for (int64_t i = 1; i < value_columns(listed); i++)
+        found = binary(b, OP_OR, found, binary(b, OP_EQUAL, tokens, slice(b, listed, 1, i, 1)));
+    return found;
+}
+
+struct value *mark_stop_tokens(struct builder *b, const struct step_trace *step,
+                               struct value *tokens) {
+    struct value *stops =
+        slice(b, step->controls, 1, CONTROL_WORDS + step->step.tokens + step->step.history,
+              step->step.stops);
+
+    return where(b, is_among(b, tokens, stops), subtract(b, integer(b, DTYPE_I32, -1), tokens),
+                 tokens);
+}

@@ -238,7 +238,7 @@ struct value **trace_step(struct compilation *c, const struct segment_request *r
     b->varying = true;
     for (size_t i = 0; i < request->graph->output_count; i++)
         outputs[i] = filled(b, DTYPE_I32, SHAPE(0), 0);
-    outputs[step->decoder.logits] = sample_tokens(b, step, logits);
+    outputs[step->decoder.logits] = mark_stop_tokens(b, step, sample_tokens(b, step, logits));
     for (size_t i = 0; i < step->decoder.caches.count; i++)
         outputs[step->decoder.caches.items[i].output] = updated_cache(b, step, i);
     b->varying = false;

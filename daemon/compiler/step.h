@@ -26,3 +26,5 @@ void trace_static_branch(struct builder *b, const struct step_trace *step);
 
 /* sample.c. int32 [sequences, 1], from the logits [sequences, vocabulary]. */
 struct value *sample_tokens(struct builder *b, const struct step_trace *step, struct value *logits);
+struct value *mark_stop_tokens(struct builder *b, const struct step_trace *step,
+                               struct value *tokens);

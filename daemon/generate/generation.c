@@ -211,29 +211,26 @@ void generation_cancel(struct generation *generation) {
         generation_settle(generation);
 }
 
-static enum finish finish_after(const struct generation *generation, uint32_t token) {
-    const struct generation_spec *spec = &generation->spec;
-
-    for (uint32_t i = 0; i < spec->stop.count; i++)
-        if (spec->stop.items[i] == token)
-            return FINISH_STOP_TOKEN;
-    if (generation->tokens.count - generation->prompt_count == spec->max_new)
+static enum finish finish_after(const struct generation *generation, struct chosen_token token) {
+    if (token.stops)
+        return FINISH_STOP_TOKEN;
+    if (generation->tokens.count - generation->prompt_count == generation->spec.max_new)
         return FINISH_MAX_NEW;
     return generation->tokens.count > generation->context ? FINISH_CONTEXT_FULL : FINISH_NONE;
 }
 
-void generation_advance(struct generation *generation, uint32_t token) {
+void generation_advance(struct generation *generation, struct chosen_token token) {
     generation->cached += generation->step_tokens;
     if (generation->cached < generation->tokens.count || generation_is_over(generation))
         return;
-    if (!ARRAY_PUSH(NULL, &generation->tokens, token)) {
+    if (!ARRAY_PUSH(NULL, &generation->tokens, token.number)) {
         error_format(&generation->error, ERROR_NO_MEMORY, "out of host memory");
         return;
     }
     generation->last_token_ns = clock_ns();
     generation->first_token_ns = generation->first_token_ns ?: generation->last_token_ns;
     generation->finish = finish_after(generation, token);
-    generation->is_paused = !generation->emit(generation, token);
+    generation->is_paused = !generation->emit(generation, token.number);
 }
 
 bool generation_is_over(struct generation *generation) {

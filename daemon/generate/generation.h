@@ -77,8 +77,13 @@ void generation_cancel(struct generation *generation);
 
 /* The rest is for its cohort. */
 
+struct chosen_token {
+    uint32_t number;
+    bool stops;
+};
+
 /* Takes a step's result. `token` counts only if the step has reached the end of the tokens. */
-void generation_advance(struct generation *generation, uint32_t token);
+void generation_advance(struct generation *generation, struct chosen_token token);
 /* Fails it if it is cancelled or late. Returns whether it needs no more steps. */
 bool generation_is_over(struct generation *generation);
 /* Once it has left its cohort: it ends, waits, or goes on by itself. */

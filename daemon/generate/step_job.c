@@ -34,7 +34,7 @@ static uint32_t past_of(const struct generation *member) {
 static struct decoder_step describe_step(struct cohort *cohort) {
     const struct generation *first = cohort->members[0];
     struct decoder_step step = {SAMPLER_GREEDY, chunk_for(first, cohort->cache->capacity),
-                                .past = past_of(first)};
+                                .stops = FEW_STOP_TOKENS, .past = past_of(first)};
 
     for (uint32_t i = 0; i < cohort->count; i++) {
         struct generation *member = cohort->members[i];
@@ -44,6 +44,8 @@ static struct decoder_step describe_step(struct cohort *cohort) {
             step.sampler = MAX(step.sampler, has_few ? SAMPLER_FEW : SAMPLER_ANY);
         if (sampling->penalty != 1)
             step.history = cohort->cache->capacity;
+        if (member->spec.stop.count > FEW_STOP_TOKENS)
+            step.stops = LIMIT_STOP_TOKENS;
         member->step_tokens = MIN(step.tokens, (uint32_t)member->tokens.count - member->cached);
         member->largest_batch = MAX(member->largest_batch, cohort->count);
     }
@@ -69,6 +71,7 @@ static void write_sampling(uint32_t *row, const struct sampling *sampling) {
 static void write_member(uint32_t *row, const struct generation *member,
                          const struct decoder_step *step) {
     uint32_t *history = row + CONTROL_WORDS + step->tokens;
+    uint32_t *stops = history + step->history;
 
     write_sampling(row, &member->spec.sampling);
     row[CONTROL_PAST] = member->cached;
@@ -80,6 +83,8 @@ static void write_member(uint32_t *row, const struct generation *member,
            member->step_tokens * sizeof *row);
     for (size_t i = 0; i < step->history; i++)
         history[i] = member->tokens.items[MIN(i, member->tokens.count - 1)];
+    for (size_t i = 0; i < step->stops; i++)
+        stops[i] = i < member->spec.stop.count ? member->spec.stop.items[i] : UINT32_MAX;
 }
 
 /* An empty slot computes the first token of a sequence. */
@@ -144,7 +149,7 @@ static struct job_schedule joint_schedule(const struct cohort *cohort) {
 int step_job_new(struct cohort *cohort, struct error *err) {
     const struct generation_spec *spec = &cohort->members[0]->spec;
     struct decoder_step step = describe_step(cohort);
-    size_t words = CONTROL_WORDS + step.tokens + step.history;
+    size_t words = CONTROL_WORDS + step.tokens + step.history + step.stops;
     AUTO(job) *job = NULL;
 
     cohort->controls = calloc(cohort->cache->slots * words, sizeof *cohort->controls);
@@ -162,6 +167,9 @@ int step_job_new(struct cohort *cohort, struct error *err) {
     return 0;
 }
 
-uint32_t step_job_token(const struct job *job, const struct generation *member) {
-    return ((const uint32_t *)(job->result_memory + job->outputs[0].offset))[member->slot.index];
+struct chosen_token step_job_token(const struct job *job, const struct generation *member) {
+    int32_t marked =
+        ((const int32_t *)(job->result_memory + job->outputs[0].offset))[member->slot.index];
+
+    return (struct chosen_token){(uint32_t)(marked < 0 ? -1 - marked : marked), marked < 0};
 }

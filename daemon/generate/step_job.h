@@ -7,4 +7,4 @@
  * member's, and has the earliest deadline. */
 int step_job_new(struct cohort *cohort, struct error *err);
 /* After it has succeeded. */
-uint32_t step_job_token(const struct job *job, const struct generation *member);
+struct chosen_token step_job_token(const struct job *job, const struct generation *member);

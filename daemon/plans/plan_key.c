@@ -60,7 +60,8 @@ int plan_key_init(struct plan_key *key, const struct plan_request *request, stru
     key->words[3] = segment->first_node;
     key->words[4] = segment->input_count;
     key->words[5] = request->widening;
-    key->words[6] = (uint64_t)segment->step.sampler << 32 | segment->step.tokens;
+    key->words[6] = (uint64_t)segment->step.stops << 48 | (uint64_t)segment->step.sampler << 32 |
+                    segment->step.tokens;
     key->words[7] = (uint64_t)segment->step.history << 32 | segment->step.past;
     uint64_t *rest = write_words(key->words + HEADER_WORDS, segment->inputs, segment->input_count);
     write_words(rest, segment->fetched, segment->fetched_count);

@@ -121,6 +121,15 @@ def test_stop_tokens_and_the_penalty(model, reference):
     assert generation.report["finish"] == "stop_token"
 
 
+@pytest.mark.parametrize("others", [2, 3, pytest.param(63, marks=pytest.mark.full)])
+def test_the_last_of_several_stop_tokens(model, reference, others):
+    expected = reference.greedy(PROMPT, 4)
+    unseen = [token for token in range(SIZES.vocabulary) if token not in expected][:others]
+    generation = model.generate(PROMPT, max_new=9, stop_tokens=[*unseen, expected[-1]])
+    assert list(generation) == expected[: expected.index(expected[-1]) + 1]
+    assert generation.report["finish"] == "stop_token"
+
+
 @pytest.mark.parametrize(
     ("top_k", "top_p"), [(6, 1), (20, 0.5), pytest.param(0, 0.3, marks=pytest.mark.full)]
 )
