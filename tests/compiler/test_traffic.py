@@ -141,9 +141,9 @@ def test_a_convolution_upsamples_by_itself(check, scales, border, attributes, pr
 )
 def test_taps_on_one_pixel_of_a_doubled_picture_are_added_up(check, size, pads, precision):
     net = Net(x=floats(2, 4, 23, 25))
-    x = upsampled(net, net.conv("x", 4, 64), 2, 2)
-    net.Relu(net.Conv(x, floats(8, 64, *size) / 24, floats(8), pads=pads))
-    direct = 2 * (2 * 8 * 46 * 50) * 64 * size[0] * size[1]
+    x = upsampled(net, net.conv("x", 4, 144), 2, 2)
+    net.Relu(net.Conv(x, floats(8, 144, *size) / 36, floats(8), pads=pads))
+    direct = 2 * (2 * 8 * 46 * 50) * 144 * size[0] * size[1]
     assert sum(d["flops"] for d in check(net, precision)["dispatches"]) < 0.6 * direct
 
 
