@@ -94,6 +94,7 @@ static const struct key keys[] = {
     {"batching", "batch_bytes", TYPE_BYTES, FIELD(engine.batch_bytes), LIVE},
 
     {"tuning", "effort", TYPE_NUMBER, FIELD(engine.effort), .words = effort_words, LIVE},
+    {"tuning", "bake", TYPE_NUMBER, FIELD(engine.bakes), .words = auto_switch_words, LIVE},
     {"tuning", "hot_jobs", TYPE_NUMBER, FIELD(engine.hot_jobs), 1, MANY, LIVE},
     {"tuning", "rehearsals", TYPE_NUMBER, FIELD(engine.rehearsals), 0, 4096, auto_word, LIVE},
 
@@ -155,6 +156,7 @@ static const struct settings defaults = {
     .engine.recovery_seconds = 30,
     .engine.gpu_search_seconds = 5,
     .engine.effort = ENGINE_AUTO,
+    .engine.bakes = ENGINE_AUTO,
     .engine.hot_jobs = 16,
     .engine.rehearsals = ENGINE_AUTO,
     .engine.idle_models = 16,

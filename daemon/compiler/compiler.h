@@ -36,6 +36,7 @@ struct compile_options {
     bool no_fusion;           /* one dispatch a primitive, to check the fusing passes against */
     const struct sites *wide; /* where halves have turned out not to fit; may be NULL */
     const char *print_after;  /* the pass whose graph is logged, "trace" or "all"; or NULL */
+    bool bakes;               /* the pipelines need serve no other sizes */
 };
 
 int check_pass_name(const char *name, struct error *err);

@@ -61,6 +61,9 @@ static struct dispatch *add_dispatch(struct compilation *c, struct problem *prob
         return ARENA_NEW(b->arena, struct dispatch, 1);
     }
     dispatch.tuned = match == MATCH_EXACT;
+    if (c->options.bakes && dispatch_may_bake(&dispatch) &&
+        kernel_bake(c->plan, b->caps, &dispatch, b->err) < 0)
+        fail_with_error(b);
     dispatch.label = label;
     dispatch.result_site = site;
     dispatch.operand_site = site_of(b->node, SITE_OPERANDS);

@@ -75,7 +75,7 @@ static void list_tuning(struct engine *engine, struct listing *listing) {
     list(listing, "entries", stats.entries);
     list(listing, "searches", stats.searches);
     list(listing, "candidates", stats.candidates);
-    list(listing, "running", engine->tuning->running || engine->tuning->requests > 0);
+    list(listing, "running", tuning_is_running(engine->tuning));
     list(listing, "persistent", tuning_store_is_persistent(engine->tuning->store));
 }
 

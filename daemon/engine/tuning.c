@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "engine/tuning_cache.h"
 #include "engine/turns.h"
+#include "plans/baking.h"
 #include "plans/plan_cache.h"
 #include "store/tuning_users.h"
 #include "tune/tuner.h"
@@ -159,7 +160,7 @@ static int improve(struct search *search, struct cached_plan *first, struct cach
         search->searched += outcome.done;
         if (!could_be_better(plan, outcome.done > 0 || round == 0))
             break;
-        if (cached_plan_rebuild(plan, &renewed, err) < 0)
+        if (cached_plan_rebuild(plan, plan->is_baked, &renewed, err) < 0)
             return -1;
         cached_plan_free(plan);
         plan = renewed;
@@ -184,9 +185,7 @@ static int time_plans(struct search *search, const struct cached_plan *before,
 }
 
 static uint64_t heat(const struct cached_plan *plan, const void *context) {
-    if (plan->tuning_tried || plan->runs < plan->hot_jobs)
-        return 0;
-    return saturating_mul(plan->runs, plan->expected_ns + 1);
+    return plan->tuning_tried || baking_is_due(plan) ? 0 : cached_plan_heat(plan);
 }
 
 /* Each winner was measured alone, with warm caches, so together they may still lose. */
@@ -207,7 +206,7 @@ static int replace_if_better(struct search *search, struct cached_plan *plan, st
              (double)times[1] / NS_PER_US, slower ? ", so the old plan stays" : "");
     tuned->tuning_tried = true;
     if (!slower)
-        plan_cache_replace(search->engine->planner->cache, tuned);
+        plan_cache_replace(search->engine->planner->cache, NULL, tuned);
     return 0;
 }
 
@@ -226,7 +225,7 @@ static void tune_hot_plan(struct engine *engine, struct cached_plan *plan) {
 }
 
 static void tune_hot_plans(struct task *task) {
-    struct engine *engine = CONTAINER_OF(task, struct tuning, task)->engine;
+    struct engine *engine = CONTAINER_OF(task, struct tuning, searching.task)->engine;
 
     workers_lower_priority();
     while (runtime_allows_background_work(engine->runtime)) {
@@ -242,20 +241,49 @@ static void tune_hot_plans(struct task *task) {
     runtime_save_pipelines(engine->runtime);
 }
 
-static void hot_plans_tuned(struct task *task) {
-    CONTAINER_OF(task, struct tuning, task)->running = false;
+static void after_searching(struct task *task) {
+    CONTAINER_OF(task, struct chore, task)->running = false;
 }
 
+static void bake_plans(struct task *task) {
+    bake_hot_plans(CONTAINER_OF(task, struct tuning, baking.task)->engine->planner);
+}
+
+static void after_baking(struct task *task) {
+    struct tuning *tuning = CONTAINER_OF(task, struct tuning, baking.task);
+
+    tuning->baking.running = false;
+    tuning->searching.is_due = true;
+}
+
+static void start_if_due(struct runtime *runtime, struct chore *chore, enum lane lane,
+                         struct task task) {
+    if (!chore->is_due || chore->running)
+        return;
+    chore->is_due = false;
+    chore->running = true;
+    chore->task = task;
+    runtime_offload(runtime, lane, &chore->task);
+}
+
+/* A search on a busy GPU takes minutes, so baking does not queue behind it. */
 void tuning_step(struct tuning *tuning) {
     struct runtime *runtime = tuning->engine->runtime;
 
-    if (runtime_config(runtime)->effort == EFFORT_OFF || tuning->running ||
-        !runtime_allows_background_work(runtime) ||
-        !plan_cache_take_hot(tuning->engine->planner->cache))
+    if (plan_cache_take_hot(tuning->engine->planner->cache))
+        tuning->baking.is_due = tuning->searching.is_due = true;
+    if (!runtime_allows_background_work(runtime))
         return;
-    tuning->running = true;
-    tuning->task = (struct task){tune_hot_plans, hot_plans_tuned};
-    runtime_offload(runtime, LANE_TUNING, &tuning->task);
+    if (runtime_config(runtime)->bakes)
+        start_if_due(runtime, &tuning->baking, LANE_BAKING,
+                     (struct task){bake_plans, after_baking});
+    if (runtime_config(runtime)->effort != EFFORT_OFF)
+        start_if_due(runtime, &tuning->searching, LANE_TUNING,
+                     (struct task){tune_hot_plans, after_searching});
+}
+
+bool tuning_is_running(const struct tuning *tuning) {
+    return tuning->baking.running || tuning->searching.running || tuning->requests > 0;
 }
 
 /* A requested search is always applied, so that it gives the plan that a restart would. */
@@ -264,7 +292,7 @@ static int improve_and_replace(struct search *search, struct cached_plan *plan,
     if (improve(search, plan, ret, err) < 0)
         return -1;
     if (*ret != plan)
-        plan_cache_replace(search->engine->planner->cache, *ret);
+        plan_cache_replace(search->engine->planner->cache, NULL, *ret);
     return 0;
 }
 

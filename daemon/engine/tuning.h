@@ -1,8 +1,16 @@
 /* When the tuner runs: in the background on hot plans, as turns.h allows, and on request. Either
- * way the plan is then compiled again, and takes the old one's place in the cache. */
+ * way the plan is then compiled again, and takes the old one's place in the cache. A hot plan is
+ * baked first. */
 #pragma once
 
 #include "engine/engine.h"
+
+/* Work in the background. */
+struct chore {
+    struct task task;
+    bool is_due; /* the event loop's */
+    atomic_bool running;
+};
 
 struct tuning {
     struct engine *engine;
@@ -10,17 +18,17 @@ struct tuning {
     struct tuning_users *viewers;
     struct tuner *tuner;
 
-    struct task task;
-    atomic_bool running;  /* the task */
-    atomic_uint requests; /* explicit searches, which the task makes way for */
+    struct chore baking, searching;
+    atomic_uint requests; /* explicit searches, which that in the background makes way for */
 };
 
 /* Blocks while it reads the stored results. */
 int tuning_new(struct engine *engine, struct tuning **ret, struct error *err);
 void tuning_free(struct tuning *tuning);
 
-/* Event loop. Starts the background task if a plan has become hot. */
+/* Event loop. Starts the chores if a plan has become hot. */
 void tuning_step(struct tuning *tuning);
+bool tuning_is_running(const struct tuning *tuning);
 
 struct tuning_request {
     enum effort effort;

@@ -89,18 +89,13 @@ static int pick_build(const struct launch *launch, const struct spirv **ret, str
                      launch->needs_f64 ? "in float64" : "on this device");
 }
 
-static size_t baked_words(const struct launch *launch) {
-    return launch->variant->baked ? FRAME_WORDS + launch->parameter_bytes / 4 : 0;
-}
-
-/* Writes all but the baked constants. */
+/* Of the unbaked pipeline. */
 static int specialise(const struct launch *launch, uint32_t *constants, struct pipeline_key *key,
                       struct error *err) {
     const struct program *program = &launch->problem->program;
 
     memset(constants, 0, CONSTANT_WORDS * sizeof *constants);
     memcpy(constants, launch->variant->workgroup, sizeof launch->variant->workgroup);
-    constants[CONSTANT_BAKED] = launch->variant->baked;
     constants[CONSTANT_LANES] = launch->lanes;
     constants[CONSTANT_RAGGED] = launch->frame.dims[0][0] % launch->lanes != 0;
     constants[CONSTANT_RANK] = launch->frame.rank > 4 ? FRAME_AXES : launch->frame.rank > 2 ? 4 : 2;
@@ -114,19 +109,45 @@ static int specialise(const struct launch *launch, uint32_t *constants, struct p
     memcpy(constants + CONSTANT_KERNEL, launch->constants, sizeof launch->constants);
 
     key->constants = constants;
-    key->constant_count = CONSTANT_WORDS + baked_words(launch);
+    key->constant_count = CONSTANT_WORDS;
     key->subgroup = launch->variant->subgroup;
     return pick_build(launch, &key->spirv, err);
 }
 
-static int keep_pipeline(struct plan *plan, const struct launch *launch, const uint32_t *block,
-                         struct pipeline_key *key, struct error *err) {
-    uint32_t *constants = ARENA_NEW(plan->memory, uint32_t, CONSTANT_WORDS + baked_words(launch));
+static int keep_pipeline(struct plan *plan, const struct launch *launch, struct pipeline_key *key,
+                         struct error *err) {
+    uint32_t *constants = ARENA_NEW(plan->memory, uint32_t, CONSTANT_WORDS);
+
+    return constants ? specialise(launch, constants, key, err) : error_no_memory(err);
+}
+
+static int add_parameters_to_key(struct plan *plan, const struct dispatch *dispatch,
+                                 struct pipeline_key *key, struct error *err) {
+    size_t count = CONSTANT_WORDS + dispatch->parameter_words;
+    uint32_t *constants = ARENA_NEW(plan->memory, uint32_t, count);
 
     if (!constants)
         return error_no_memory(err);
-    memcpy(constants + CONSTANT_WORDS, block, baked_words(launch) * sizeof(uint32_t));
-    return specialise(launch, constants, key, err);
+    memcpy(constants, key->constants, CONSTANT_WORDS * sizeof *constants);
+    memcpy(constants + CONSTANT_WORDS, plan->literals.items + dispatch->parameters,
+           dispatch->parameter_words * sizeof *constants);
+    constants[CONSTANT_BAKED] = true;
+    key->constants = constants;
+    key->constant_count = count;
+    return 0;
+}
+
+int kernel_bake(struct plan *plan, const struct caps *caps, struct dispatch *dispatch,
+                struct error *err) {
+    struct pipeline_key key = dispatch->pipeline;
+
+    if (add_parameters_to_key(plan, dispatch, &key, err) < 0)
+        return -1;
+    if (caps->spills && caps->spills->find(caps->spills, &key) > dispatch->spills)
+        return 0;
+    dispatch->pipeline = key;
+    dispatch->variant.baked = 1;
+    return 0;
 }
 
 int unbaked_pipeline(const struct plan *plan, const struct problem *problem,
@@ -230,9 +251,12 @@ int kernel_dispatch(struct plan *plan, const struct problem *problem, const stru
     launch.frame.group_count = (uint32_t)launch.group_count;
     memcpy(block, &launch.frame, sizeof launch.frame);
     memcpy(block + FRAME_WORDS, launch.parameters, launch.parameter_bytes);
-    if (keep_pipeline(plan, &launch, block, &dispatch.pipeline, err) < 0 ||
+    dispatch.parameter_words = FRAME_WORDS + launch.parameter_bytes / 4;
+    if (keep_pipeline(plan, &launch, &dispatch.pipeline, err) < 0 ||
         assign_slots(plan, &launch, &dispatch, err) < 0 ||
-        plan_add_literal(plan, block, sizeof block, &dispatch.parameters, err) < 0)
+        plan_add_literal(plan, block, sizeof block, &dispatch.parameters, err) < 0 ||
+        (dispatch.variant.baked &&
+         add_parameters_to_key(plan, &dispatch, &dispatch.pipeline, err) < 0))
         return -1;
 
     dispatch.shader = launch.shader;

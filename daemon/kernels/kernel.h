@@ -109,3 +109,7 @@ enum match kernel_choose(const struct problem *problem, const struct caps *caps,
  * variant that is known to spill is replaced: see step_down.h. */
 int kernel_dispatch(struct plan *plan, const struct problem *problem, const struct variant *variant,
                     const struct caps *caps, struct dispatch *ret, struct error *err);
+
+/* Compiles a new dispatch's parameters into its pipeline, unless that is known to spill more. */
+int kernel_bake(struct plan *plan, const struct caps *caps, struct dispatch *dispatch,
+                struct error *err);

@@ -84,6 +84,22 @@ void offer_workgroups(struct variants *variants, const struct caps *caps, enum e
     }
 }
 
+/* That is what a hot plan runs until it is tuned, so no search may miss it. */
+static void put_baked_default_second(const struct kernel *kernel, struct variants *variants) {
+    struct variant baked = variants->items[0];
+    size_t at = 1;
+
+    if (baked.baked || !kernel->shaders[baked.algorithm % KERNEL_SHADERS]->bakes)
+        return;
+    baked.baked = 1;
+    while (at < MIN(variants->count, VARIANTS_MAX - 1) &&
+           memcmp(&variants->items[at], &baked, sizeof baked) != 0)
+        at++;
+    memmove(&variants->items[2], &variants->items[1], (at - 1) * sizeof baked);
+    variants->items[1] = baked;
+    variants->count = MAX(variants->count, at + 1);
+}
+
 void kernel_variants(const struct problem *problem, const struct caps *caps, enum effort effort,
                      struct variants *ret) {
     ret->count = 0;
@@ -91,6 +107,8 @@ void kernel_variants(const struct problem *problem, const struct caps *caps, enu
         problem->kernel->offer(problem, caps, effort, ret);
     else
         offer_workgroups(ret, caps, effort, (struct variant){0}, 128, false);
+    if (effort != EFFORT_OFF && ret->count > 0)
+        put_baked_default_second(problem->kernel, ret);
 }
 
 static bool is_valid(const struct problem *problem, const struct caps *caps,

@@ -52,6 +52,7 @@ struct shader {
     uint64_t hash; /* of all its builds */
     size_t build_count;
     const struct spirv *builds;
+    bool bakes; /* it can take its parameters as constants */
 };
 
 /* All that tells one pipeline from another. Specialisation constant i is `constants[i]`; the first
@@ -136,6 +137,7 @@ struct dispatch {
     uint32_t texels;               /* how many of slot 1 are bound at TEXELS_BINDING too */
     uint32_t paths;                /* those that it takes beside its build's: see fast_paths.h */
     uint64_t parameters;
+    uint32_t parameter_words;
     bool barrier;                      /* everything before must finish first */
     storage_id status;                 /* its cell, or NO_STORAGE */
     const char *fault;                 /* what a fault in the cell means */
@@ -153,6 +155,11 @@ struct dispatch {
     uint64_t loop_turns; /* the most that one thread makes */
     const char *label;   /* the model's nodes that it computes; users' text */
 };
+
+/* A variant that was measured stays as it is. */
+static inline bool dispatch_may_bake(const struct dispatch *dispatch) {
+    return dispatch->shader->bakes && !dispatch->variant.baked && !dispatch->tuned;
+}
 
 /* Constant data in the type and packing that a kernel wants. Within a model, equal keys mean equal
  * bytes, so plans share their weights. */

@@ -124,7 +124,7 @@ static int try_build(struct cached_plan *plan, struct tries *tries, struct error
     if (tries->widenings > 0)
         request.widening = widening_find(planner->widenings, &request);
     if (model_files_verify(building.source.files, err) < 0 ||
-        planner_compile(planner, &request, &tried, &segment, err) < 0 ||
+        planner_compile(planner, &request, plan->is_baked, &tried, &segment, err) < 0 ||
         check_time(planner->runtime, segment->plan, err) < 0)
         return -1;
     building.source.segment = segment;
@@ -185,12 +185,18 @@ int cached_plan_build(struct cached_plan *plan, struct error *err) {
     return 0;
 }
 
-int cached_plan_rebuild(const struct cached_plan *old, struct cached_plan **ret,
+uint64_t cached_plan_heat(const struct cached_plan *plan) {
+    return plan->runs < plan->hot_jobs ? 0 : saturating_mul(plan->runs, plan->expected_ns + 1);
+}
+
+int cached_plan_rebuild(const struct cached_plan *old, bool bakes, struct cached_plan **ret,
                         struct error *err) {
     AUTO(cached_plan) *plan = NULL;
 
-    if (cached_plan_new(old->planner, &old->request, &plan, err) < 0 ||
-        cached_plan_build(plan, err) < 0)
+    if (cached_plan_new(old->planner, &old->request, &plan, err) < 0)
+        return -1;
+    plan->baking_tried = plan->is_baked = bakes;
+    if (cached_plan_build(plan, err) < 0)
         return -1;
     plan->hot_jobs = old->hot_jobs;
     plan->warmed = old->warmed;

@@ -55,15 +55,16 @@ struct cached_plan {
     struct gpu_executable *executable;
     uint64_t choices_generation;
     bool is_prefetched, is_awaited; /* built before a job asked for it; one did so meanwhile */
+    bool is_baked;                  /* see baking.h */
     bool lacked_pipelines;          /* so that its builder waited for the driver's compiler */
     uint64_t run_bytes;             /* the most that a run takes of the device's memory */
     uint64_t own_bytes;             /* `bytes` less its instances' */
-    uint32_t hot_jobs;              /* after which it is worth tuning */
+    uint32_t hot_jobs;              /* after which it is worth baking and tuning */
 
     _Atomic uint64_t bytes; /* on the host and the device, arenas and shared weights aside */
     _Atomic uint64_t runs, expected_ns;
     atomic_bool warmed; /* for one of a stored model's shapes */
-    atomic_bool tuning_tried, loss_logged;
+    atomic_bool baking_tried, tuning_tried, loss_logged;
 
     struct instance_pool instances;
     struct plan_traffic *traffic; /* the scheduler's, on the heap */
@@ -84,8 +85,12 @@ int cached_plan_new(struct planner *planner, const struct plan_request *request,
 /* Compiles the plan and its pipelines, and uploads its weights. Blocks. */
 int cached_plan_build(struct cached_plan *plan, struct error *err);
 
+/* The GPU time that it has taken, or 0 until it is hot. */
+uint64_t cached_plan_heat(const struct cached_plan *plan);
+
 /* A plan for the same request, built with today's tuned choices. It is not cached. Blocks. */
-int cached_plan_rebuild(const struct cached_plan *old, struct cached_plan **ret, struct error *err);
+int cached_plan_rebuild(const struct cached_plan *old, bool bakes, struct cached_plan **ret,
+                        struct error *err);
 
 struct cached_plan *cached_plan_ref(struct cached_plan *plan);
 /* Drops a reference. The last one leaves the work to a worker, so this never blocks. */

@@ -294,14 +294,15 @@ bool plan_cache_has_room(struct plan_cache *cache, const struct loaded_model *lo
            loaded->plan_bytes < model_room(cache).plan_bytes;
 }
 
-void plan_cache_replace(struct plan_cache *cache, struct cached_plan *plan) {
+void plan_cache_replace(struct plan_cache *cache, const struct cached_plan *expected,
+                        struct cached_plan *plan) {
     struct cached_plan *removed = NULL;
 
     /* Whatever stands there now was made with older choices. If nothing does, the plan was evicted
      * or its model unloaded, and it must not come back. */
     pthread_mutex_lock(&cache->lock);
     struct cached_plan *current = look_up(cache, &plan->key);
-    if (current) {
+    if (current && (!expected || current == expected)) {
         remove_plan(cache, current, &removed);
         plan->state = PLAN_READY;
         insert(cache, plan);

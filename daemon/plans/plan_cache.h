@@ -28,8 +28,10 @@ int plan_cache_prefetch(struct plan_cache *cache, const struct plan_request *req
                         struct error *err);
 /* Whether more plans of the model would still leave room for those that jobs ask for. */
 bool plan_cache_has_room(struct plan_cache *cache, const struct loaded_model *loaded);
-/* Caches a rebuilt plan in the place of the one with its key, if there still is one. Blocks. */
-void plan_cache_replace(struct plan_cache *cache, struct cached_plan *plan);
+/* Caches a rebuilt plan in the place of the one with its key, if there still is one, and it is
+ * `expected` or that is NULL. Blocks. */
+void plan_cache_replace(struct plan_cache *cache, const struct cached_plan *expected,
+                        struct cached_plan *plan);
 
 /* These block while they free. Eviction spares the plans that are in use, and of a pinned model
  * its latest plan and its stored shapes. The first evicts down to the limits, in the order of
@@ -56,7 +58,7 @@ typedef uint64_t plan_score(const struct cached_plan *plan, const void *context)
 struct cached_plan *plan_cache_pick(struct plan_cache *cache, plan_score *score,
                                     const void *context);
 
-/* A flag that a plan has become worth tuning; taking it clears it. */
+/* A flag that a plan has become worth baking and tuning; taking it clears it. */
 void plan_cache_note_hot(struct plan_cache *cache);
 bool plan_cache_take_hot(struct plan_cache *cache);
 

@@ -97,7 +97,7 @@ struct plan_request planner_request(const struct planner *planner, struct loaded
     return request;
 }
 
-int planner_compile(const struct planner *planner, const struct plan_request *request,
+int planner_compile(const struct planner *planner, const struct plan_request *request, bool bakes,
                     uint64_t *ret_widening, struct segment **ret, struct error *err) {
     AUTO_WIDENING widening = {0};
     struct compile_options options = {
@@ -106,6 +106,7 @@ int planner_compile(const struct planner *planner, const struct plan_request *re
         .precision = request->precision,
         .no_fusion = runtime_config(planner->runtime)->no_fusion,
         .print_after = runtime_config(planner->runtime)->print_after,
+        .bakes = bakes,
     };
 
     if (widening_apply(planner->widenings, request, &widening, &options, err) < 0)

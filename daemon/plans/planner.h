@@ -31,5 +31,5 @@ struct plan_request planner_request(const struct planner *planner, struct loaded
 
 /* With the tuner's latest choices. `ret_widening`, which may be NULL, gets the hash of the sites
  * that were kept wide. Blocks. */
-int planner_compile(const struct planner *planner, const struct plan_request *request,
+int planner_compile(const struct planner *planner, const struct plan_request *request, bool bakes,
                     uint64_t *ret_widening, struct segment **ret, struct error *err);

@@ -195,7 +195,7 @@ static int rehearse_step(void *context, size_t index, struct error *err) {
         return 0;
     free_sizes_climb_ladder(&step->sizes, (uint32_t)index, rehearsals(seen->prefetcher));
     if (free_sizes_check(&step->request.segment, err) < 0 ||
-        planner_compile(planner, &step->request, NULL, &segment, err) < 0)
+        planner_compile(planner, &step->request, false, NULL, &segment, err) < 0)
         return 0;
     ARRAY_FOREACH (dispatch, &segment->plan->dispatches) {
         if (!rehearsal_goes_on(seen))

@@ -13,6 +13,8 @@ enum {
 void config_settle(struct engine_config *config, const struct gpu_device *device) {
     if (config->effort == ENGINE_AUTO)
         config->effort = device->software ? EFFORT_OFF : EFFORT_WIDE;
+    if (config->bakes == ENGINE_AUTO)
+        config->bakes = !device->software;
     if (config->rehearsals == ENGINE_AUTO)
         config->rehearsals = device->software ? 0 : HARDWARE_REHEARSALS;
     if (config->spin_us == ENGINE_AUTO)

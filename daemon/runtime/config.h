@@ -20,7 +20,8 @@ struct engine_config {
     struct user_limits user_limits; /* 0 for device memory: automatic */
 
     _Atomic uint32_t effort;   /* of tuning in the background: an enum effort, or ENGINE_AUTO */
-    _Atomic uint32_t hot_jobs; /* after which a plan is tuned */
+    _Atomic uint32_t hot_jobs; /* after which a plan is baked and tuned */
+    _Atomic uint32_t bakes;    /* whether hot plans get pipelines of their own; or ENGINE_AUTO */
     _Atomic uint32_t
         rehearsals; /* other sizes that a model's pipelines are compiled for; or ENGINE_AUTO */
 

@@ -49,6 +49,7 @@ static int start_lanes(struct runtime *runtime, struct error *err) {
         [LANE_BATCHES] = {"batches", 2},
         [LANE_STORE] = {"store", 1},
         [LANE_RECOVERY] = {"recovery", 1},
+        [LANE_BAKING] = {"baking", 1},
         [LANE_TUNING] = {"tuning", 1},
         [LANE_SELFTEST] = {"selftest", 1},
         [LANE_LOOKAHEAD] = {"lookahead", MIN(MAX(parallel_cores() / 2, 1), LOOKAHEAD_THREADS_MAX)},

@@ -42,6 +42,7 @@ enum lane {
     LANE_BATCHES,
     LANE_STORE, /* one thread: changes to the stored models, and their warming */
     LANE_RECOVERY,
+    LANE_BAKING,
     LANE_TUNING,
     LANE_SELFTEST,
     LANE_LOOKAHEAD,  /* the plans that a client is about to need */

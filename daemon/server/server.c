@@ -110,7 +110,7 @@ static void close_finished_connections(struct server *server, uint64_t now_ns) {
 }
 
 static void retire_if_idle(struct server *server, uint64_t now_ns) {
-    if (server->service.connections || server->service.engine->tuning->running) {
+    if (server->service.connections || tuning_is_running(server->service.engine->tuning)) {
         server->retire_ns = NO_DEADLINE;
     } else if (server->retire_ns == NO_DEADLINE) {
         server->retire_ns = now_ns + server->options->exit_idle_ms * NS_PER_MS;

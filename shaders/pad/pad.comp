@@ -5,6 +5,7 @@
  * axes. */
 #include "shaders/pad/parameters.h"
 #define PARAMETERS pad_parameters
+#define BAKED_PARAMETERS pad_parameters(vector0, vector1, vector2)
 #include "shaders/include/kernel.glsl"
 
 KERNEL_CONSTANT(0) uint BORDER = BORDER_CONSTANT;

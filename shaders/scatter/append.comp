@@ -5,6 +5,7 @@
  * the other axes. */
 #include "shaders/scatter/parameters.h"
 #define PARAMETERS append_parameters
+#define BAKED_PARAMETERS append_parameters(vector0x, vector0y, vector0z)
 #include "shaders/include/kernel.glsl"
 
 void main() {
