@@ -104,6 +104,19 @@ static uint32_t split_keys(struct launch *launch, const struct attention_extent 
     return splits;
 }
 
+/* Under bounds, tiles differ in length. While all are in flight at once anyway, the longest of
+ * every batch start first, and each gets a compute unit to itself. */
+static uint32_t batches_abreast(const struct launch *launch,
+                                const struct attention_extent *extent) {
+    const uint64_t groups_per_unit = 4;
+
+    if (launch->variant->algorithm == ATTENTION_ROWS ||
+        attention_group_count(extent, launch->variant) >
+            groups_per_unit * launch->caps->compute_units)
+        return 1;
+    return extent->batches;
+}
+
 static void set_constants(struct launch *launch, const struct attention_extent *extent) {
     const struct attention_attributes *attributes = launch->problem->attributes;
     uint32_t *constants = launch->constants;
@@ -149,6 +162,7 @@ static int prepare(struct launch *launch, struct error *err) {
                            : 0,
         .window = attributes->window,
         .splits = split_keys(launch, &extent),
+        .batches_abreast = batches_abreast(launch, &extent),
     };
 
     if (mask_kind(problem) != MASK_NONE) {

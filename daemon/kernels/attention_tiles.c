@@ -28,10 +28,10 @@ static const struct tile matrix_tiles[] = {
     {256,  32, 32,  32, 2, 0},
     {224,  32, 32,  32, 2, 0},
     {224,  32, 32,  32, 1, 0},
-    {128,  64, 32,  64, 1, 0},
+    {128,  64, 32,  64, 1, 0, DEFAULT},
     {128,  64, 32,  64, 2, 0},
     {128,  48, 32,  48, 1, 0},
-    {128,  32, 32,  32, 2, 0, DEFAULT},
+    {128,  32, 32,  32, 2, 0},
     {128,  32, 32,  32, 1, 0},
     {128,  16, 32,  16, 2, 0},
     { 96,  48, 32,  48, 2, 0},
@@ -50,7 +50,7 @@ static const struct tile matrix_tiles[] = {
     { 96,  64, 16,  64, 2, 0},
     { 80, 112, 16, 112, 1, 0},
     { 80,  96, 16,  48, 1, 0},
-    { 64, 128, 16, 128, 1, 0},
+    { 64, 128, 16, 128, 1, 0, DEFAULT},
     { 64, 128, 16,  64, 1, 0},
     { 64, 112, 16, 112, 1, 0},
     { 64,  64, 16,  64, 2, 0},
@@ -60,7 +60,7 @@ static const struct tile matrix_tiles[] = {
     { 48, 128, 16, 128, 1, 0},
     { 48, 128, 16,  64, 1, 0},
     { 32, 256, 16,  64, 1, 0},
-    { 32, 128, 16,  64, 1, 0},
+    { 32, 128, 16,  64, 1, 0, DEFAULT},
     { 32, 128, 16,  32, 1, 0},
     { 32, 112, 16, 112, 1, 0},
     { 32,  64, 16,  32, 2, 0},
@@ -127,7 +127,7 @@ static const struct {
 enum {
     STRIPS_MAX = 4,       /* as far as a shader's REPEAT() goes */
     OTHER_REGISTERS = 40, /* for counters, places and what a compiler keeps for itself */
-    END_COST_IN_KEYS = 48,
+    END_COST_IN_KEYS = 64,
     STEP_QUERIES_MAX = 8,
     STORED_SCORES_MAX = 1 << 26, /* 256 MiB in fp32 */
     WIDE_CANDIDATES = 28,
@@ -284,12 +284,13 @@ static double registers_of(const struct attention_extent *extent, const struct t
 }
 
 /* A unit's share of the workgroups takes the longest of its arithmetic, its loads, and the waits
- * that too few resident workgroups cannot hide. */
+ * that too few resident workgroups cannot hide. The matrix shader's constants are a fit to an
+ * H200's timings, with an error of 13%. It fetches a step ahead, so its steps do not wait. */
 static double estimate(const struct attention_extent *extent, const struct tile *tile,
                        const struct variant *variant, const struct caps *caps) {
-    const double step_latency = 0.5e-6;
     const double unit_registers = 65536;
     bool matrix = variant->algorithm == ATTENTION_MATRIX;
+    double step_latency = matrix ? 0 : 0.5e-6;
     double units = MAX(caps->compute_units, 1);
     double share = ceil((double)attention_group_count(extent, variant) / units);
     double steps = (double)ceil_div(extent->keys, tile->keys);
@@ -300,11 +301,12 @@ static double estimate(const struct attention_extent *extent, const struct tile 
     double team = matrix ? (double)tile->keys / tile->part_keys : 1;
     double ends = team * END_COST_IN_KEYS * (double)(extent->key_size + extent->value_size);
     double rate =
-        matrix ? caps->matrix_flops / (2.5 + 8.0 / tile->part_queries + 16.0 / tile->part_keys)
+        matrix ? caps->matrix_flops / (1.44 + 4.2 / tile->part_queries + 17.0 / tile->part_keys)
                : caps->flops / (1.5 + 2.0 / tile->part_queries);
-    double arithmetic = 2 * (elements + ends) * tile->queries / (rate / units);
     double traffic = elements * (variant->algorithm == ATTENTION_TILED ? 4 : 2) /
                      (2 * caps->bytes_per_second / units);
+    double arithmetic =
+        2 * (elements + ends) * tile->queries / (rate / units) + (matrix ? 0.4 * traffic : 0);
 
     double registers = registers_of(extent, tile, variant);
     double bytes = (double)shared_bytes(extent, tile, variant->algorithm, caps);

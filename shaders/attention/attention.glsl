@@ -3,7 +3,7 @@
  * weighted relative to it; when the reference rises, the sums shrink to match. */
 #include "shaders/attention/parameters.h"
 #define PARAMETERS attention_parameters
-#define BAKED_PARAMETERS attention_parameters(WORDS_12)
+#define BAKED_PARAMETERS attention_parameters(WORDS_12, vector3x)
 #define NO_WIDE_STEPS
 #include "shaders/include/kernel.glsl"
 
@@ -38,12 +38,12 @@ uvec2 seen_by(uint row) {
     return uvec2(clamp(ivec2(p.window > 0 ? end - int(p.window) : 0, end), 0, int(p.keys)));
 }
 
-/* Queries vary fastest, so that workgroups in flight together share keys and values. Later queries
+/* Workgroups in flight together belong to few batches, and so share keys and values. Later queries
  * may see more keys, so they start first. */
 void find_tile(uint index, uint vector_elements) {
-    uint tiles = ceil_div(p.queries, TILE_QUERIES);
-    batch = index / tiles;
-    uint tile = index - batch * tiles;
+    uint tiles = ceil_div(p.queries, TILE_QUERIES), abreast = BOUNDED ? p.batches_abreast : 1;
+    uint turn = index / abreast, run = turn / tiles, tile = turn - run * tiles;
+    batch = index + (run - turn) * abreast;
     first_query = (BOUNDED ? tiles - 1 - tile : tile) * TILE_QUERIES;
 
     item corner;
@@ -79,17 +79,25 @@ bool crosses_bounds(uint first_key) {
     return BOUNDED && (first_key < seen_by_all.x || first_key + TILE_KEYS > seen_by_all.y);
 }
 
-float mask_at(uint row, uint key) {
-    bool is_seen = BOUNDED ? key >= seen_by(row).x && key < seen_by(row).y : key < p.keys;
-    float mask = is_seen ? 0 : -INFINITY;
+bool is_within(uvec2 keys, uint key) {
+    return key - keys.x < keys.y - keys.x;
+}
+
+/* Whatever the bounds. Behind a branch, each load would wait for the one before. */
+float stored_mask(uint row, uint key) {
     uint start = mask_start + (MASK == MASK_FULL ? query_row(row) * p.mask_query_stride : 0);
-    if (MASK != MASK_NONE && is_seen)
-        mask = uintBitsToFloat(load_4(start + key * p.mask_key_stride).x);
-    if (ADDS_KEY_MASK) {
-        if (is_seen)
-            mask += uintBitsToFloat(load_4(mask_start + (p.keys + key) * p.mask_key_stride).x);
-    }
-    return mask;
+    uint at = (BAKED && p.keys % TILE_KEYS == 0 && !BOUNDED ? key : min(key, p.keys - 1)) * p.mask_key_stride;
+    float mask = 0;
+    if (MASK != MASK_NONE)
+        mask = uintBitsToFloat(load_4(start + at).x);
+    if (ADDS_KEY_MASK)
+        mask += uintBitsToFloat(load_4(mask_start + p.keys * p.mask_key_stride + at).x);
+    return mix(-INFINITY, mask, key < p.keys);
+}
+
+float mask_at(uint row, uint key) {
+    float mask = stored_mask(row, key);
+    return BOUNDED ? mix(-INFINITY, mask, is_within(seen_by(row), key)) : mask;
 }
 
 /* Masked scores keep the model's own unit, so that a huge mask swallows them as it does there.

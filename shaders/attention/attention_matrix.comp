@@ -91,7 +91,7 @@ void fetch_tile(uint first_key) {
     fetch_keys_and_values(first_key);
     UNROLL(i, MASK_LOADS) {
         if (MASK != MASK_FULL)
-            fetched_masks[i] = mask_at(0, first_key + share(i));
+            fetched_masks[i] = stored_mask(0, first_key + share(i));
     }
 }
 
@@ -159,8 +159,20 @@ void apply_full_mask(uint first_key) {
         uint key = first_key + turn * PART_KEYS + block * SIDE + held_column(column);
         UNROLL(j, THREAD_ROWS) {
             uint strip = j / HELD_ROWS, row = j % HELD_ROWS;
-            float mask = mask_at(part * PART_QUERIES + strip * ROWS + held_row(row), key);
+            float mask = stored_mask(part * PART_QUERIES + strip * ROWS + held_row(row), key);
             SCORE(strip, block, row, column) = score_of(SCORE(strip, block, row, column), mask);
+        }
+    }
+}
+
+void hide_unseen(uint first_key) {
+    UNROLL(j, THREAD_ROWS) {
+        uint strip = j / HELD_ROWS, row = j % HELD_ROWS;
+        uvec2 seen = seen_by(part * PART_QUERIES + strip * ROWS + held_row(row)) - (first_key + turn * PART_KEYS);
+        UNROLL(i, BLOCKS * HELD_COLUMNS) {
+            uint block = i / HELD_COLUMNS, column = i % HELD_COLUMNS;
+            SCORE(strip, block, row, column) =
+                mix(-INFINITY, SCORE(strip, block, row, column), is_within(seen, block * SIDE + held_column(column)));
         }
     }
 }
@@ -252,10 +264,12 @@ void sum_values(uint stage) {
 
 void attend(uint stage, uint first_key) {
     multiply_keys(stage);
-    if (MASK == MASK_FULL || crosses_bounds(first_key))
+    if (MASK == MASK_FULL)
         apply_full_mask(first_key);
     else if (needs_key_masks(first_key))
         apply_key_masks(stage);
+    if (crosses_bounds(first_key))
+        hide_unseen(first_key);
     raise_references();
     UNROLL(i, STRIPS * BLOCKS)
         weigh(i / BLOCKS, i % BLOCKS);
@@ -344,16 +358,16 @@ void main() {
         totals[j] = 0;
     }
 
-    bool has_queries = first_query + part * PART_QUERIES < p.queries;
+    bool has_queries = p.queries % TILE_QUERIES == 0 || first_query + part * PART_QUERIES < p.queries;
     for (uint first_key = keys_begin(); first_key < keys_end(); first_key += TILE_KEYS) {
         uint stage = first_key / TILE_KEYS % STAGES;
         if (STAGES == 1 || first_key == keys_begin())
             barrier();
         stash_tile(stage, first_key);
         barrier();
-        if (first_key + TILE_KEYS < keys_end())
-            fetch_tile(first_key + TILE_KEYS);
-        if (has_queries && first_key + turn * PART_KEYS < keys_end())
+        /* The last is in vain. Behind a branch, NVIDIA's compiler would copy the tile, and so wait for it. */
+        fetch_tile(first_key + TILE_KEYS < keys_end() ? first_key + TILE_KEYS : first_key);
+        if (has_queries && (TEAM == 1 || first_key + turn * PART_KEYS < keys_end()))
             attend(stage, first_key);
     }
     REPEAT(STRIPS, send_strip);

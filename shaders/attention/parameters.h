@@ -14,8 +14,9 @@ struct attention_parameters {
     uint query_pitch, key_pitch, value_pitch;
     uint mask_query_stride, mask_key_stride;
     uint tail_stride, window;
-    uint splits;       /* workgroups that may share one query's keys */
-    uint newest_pitch; /* of a step: in elements, from its key to its value */
+    uint splits;          /* workgroups that may share one query's keys */
+    uint newest_pitch;    /* of a step: in elements, from its key to its value */
+    uint batches_abreast; /* whose tiles start in turns; it divides all batches */
 };
 
 /* Of a kernel that splits. */
