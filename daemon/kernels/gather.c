@@ -12,6 +12,13 @@ enum {
     KNOB_LANES
 };
 
+enum {
+    /* From so many for each compute unit, lanes that each have an index are worth a thread. */
+    PLENTY_OF_ELEMENTS = 2048,
+    /* Of halves, they fill a sector of the cache. */
+    STRIP_COLUMNS = 16,
+};
+
 /* The table's elements at index 0, in the output's shape. */
 static struct view table_track(const struct view *table, int axis, const struct view *output) {
     int added = output->rank - table->rank;
@@ -33,39 +40,90 @@ static struct view index_track(const struct view *indices, const struct view *ou
     return view_broadcast(indices, &shape);
 }
 
-/* How many neighbouring columns share an index, and stay aligned whatever it is. */
+/* The output has a rank. */
+static int column_axis(const struct view *output) {
+    int order[LIMIT_RANK] = {0};
+
+    view_order(output, order);
+    return order[output->rank - 1];
+}
+
+static bool columns_share_index(const struct problem *problem) {
+    const struct view *output = &problem->output;
+
+    return output->rank == 0 ||
+           index_track(&problem->inputs[1], output).strides[column_axis(output)] == 0;
+}
+
+/* Lanes that share an index must stay aligned whatever it is. */
 static uint32_t most_lanes(const struct problem *problem) {
     const struct gather_attributes *attributes = problem->attributes;
     const struct view *output = &problem->output;
     struct problem without_indices = *problem;
-    int order[LIMIT_RANK] = {0};
 
     without_indices.input_count = 1;
     if (output->rank == 0 || problem_is_wide(&without_indices))
         return 1;
-    view_order(output, order);
-    int columns = order[output->rank - 1];
-    if (index_track(&problem->inputs[1], output).strides[columns] != 0)
-        return 1;
 
-    uint32_t sizes = output->dims[columns] | problem->inputs[0].strides[attributes->axis];
+    uint32_t sizes = output->dims[column_axis(output)];
+    if (!columns_share_index(problem))
+        return sizes % 4 == 0 ? 4 : 1;
+    sizes |= problem->inputs[0].strides[attributes->axis];
     if (sizes % 4 != 0)
         return 1;
     return sizes % 8 == 0 ? 8 : 4;
 }
 
+static bool has_plenty(const struct problem *problem, const struct caps *caps) {
+    return view_count(&problem->output) >= (int64_t)caps->compute_units * PLENTY_OF_ELEMENTS;
+}
+
 static void describe(const struct problem *problem, struct tuning_key *key, double *flops) {
-    key_detail(key, " lanes=%" PRIu32, most_lanes(problem));
+    key_detail(key, " lanes=%" PRIu32 "%s", most_lanes(problem),
+               columns_share_index(problem) ? "" : " apart");
     *flops = (double)view_count(&problem->output);
 }
 
 static void offer(const struct problem *problem, const struct caps *caps, enum effort effort,
                   struct variants *variants) {
     uint32_t most = most_lanes(problem);
-    uint32_t lanes[] = {MIN(most, 4), most, 1};
+    bool takes_several = columns_share_index(problem) || has_plenty(problem, caps);
+    uint32_t lanes[] = {takes_several ? MIN(most, 4) : 1, most, 1};
 
     for (size_t i = 0; i < COUNT_OF(lanes); i++)
         offer_workgroups(variants, caps, effort, (struct variant){.knobs = {lanes[i]}}, 128, true);
+}
+
+/* The frame's axis along which an operand lies that does not lie along the columns, or 0. */
+static uint32_t crossing_axis(const struct frame_parameters *frame) {
+    for (uint32_t slot = 1; slot < SLOTS; slot++)
+        for (uint32_t axis = 1; axis < frame->rank; axis++)
+            if (AT(frame->strides, FRAME_AXES * slot) > 1 &&
+                AT(frame->strides, FRAME_AXES * slot + axis) == 1)
+                return axis;
+    return 0;
+}
+
+/* A workgroup then takes a narrow strip of columns and many positions of that axis, so that it uses
+ * whole sectors of the cache either way. */
+static void take_strips(struct frame_parameters *frame) {
+    const struct frame_parameters whole = *frame;
+    uint32_t along = crossing_axis(frame);
+
+    if (along == 0 || whole.rank == FRAME_AXES || whole.dims[0][0] % STRIP_COLUMNS != 0)
+        return;
+
+    frame->rank++;
+    frame->dims[0][0] = STRIP_COLUMNS;
+    frame->rows *= whole.dims[0][0] / STRIP_COLUMNS;
+    for (uint32_t axis = 1; axis < frame->rank; axis++) {
+        uint32_t source = axis == 1 ? along : axis - 1 - (axis - 1 <= along);
+        uint32_t step = source == 0 ? STRIP_COLUMNS : 1;
+        AT(frame->dims, axis) = AT(whole.dims, source) / step;
+        for (uint32_t slot = 0; slot < SLOTS; slot++)
+            AT(frame->strides, FRAME_AXES * slot + axis) =
+                AT(whole.strides, FRAME_AXES * slot + source) * step;
+    }
 }
 
 static int prepare(struct launch *launch, struct error *err) {
@@ -89,6 +147,9 @@ static int prepare(struct launch *launch, struct error *err) {
                     (double)(dtype_size(table->dtype) + dtype_size(problem->output.dtype));
     launch_parameters(launch, &parameters, sizeof parameters);
     launch_items(launch, launch->variant->knobs[KNOB_LANES]);
+    launch->constants[0] = launch->lanes == 1 || columns_share_index(problem);
+    if (has_plenty(problem, launch->caps))
+        take_strips(&launch->frame);
     return 0;
 }
 

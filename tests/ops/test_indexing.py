@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.compiler.nets import Net
 from tests.ops.compare import (
     ALL_TYPES,
     assert_like_reference,
@@ -31,6 +32,27 @@ def test_gather_rows(runner, dtype, width):
 @pytest.mark.parametrize("indices", [ints(7, 4, 1), ints(-1, 0, 1), ints(2, 2), np.int64(-3)])
 def test_gather_at_constant_indices(runner, indices):
     assert_like_reference(runner, *one_node("Gather", random((3, 9, 5)), indices, axis=1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "queries", "keys"),
+    [("float32", 304, 320), ("float16", 16, 6000), ("uint8", 300, 324), ("int32", 301, 320)],
+)
+def test_many_elements_that_each_have_an_index(runner, dtype, queries, keys):
+    """As DeBERTa adds up its two biases, one of them transposed."""
+    net, parts = Net(), []
+    for name, shape in ("a", (3, queries, keys)), ("b", (3, keys, queries)):
+        table, indices = random((*shape[:2], 40), dtype), indices_into(40, shape)
+        net.inputs |= {f"table_{name}": table, f"indices_{name}": indices}
+        parts.append(np.take_along_axis(table, indices, 2))
+    first, second = (net.GatherElements(f"table_{x}", f"indices_{x}", axis=2) for x in "ab")
+    net.Max(first, net.Transpose(second, perm=[0, 2, 1]))
+    expected = np.maximum(parts[0], parts[1].transpose(0, 2, 1))
+    assert_same(runner.run(net.model(), net.inputs), [expected])
+
+    indices[2, keys - 1, queries - 2] = 40
+    with pytest.raises(JobError, match="out of range"):
+        runner.run(net.model(), net.inputs)
 
 
 def test_table_past_the_buffer_range(floor_runner):
