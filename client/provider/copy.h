@@ -3,8 +3,10 @@
 #include <stddef.h>
 
 /* From this size on, several threads copy faster than one. */
-#define PARALLEL_COPY_BYTES_MIN ((size_t)1 << 20)
+#define PARALLEL_COPY_BYTES_MIN ((size_t)768 << 10)
 
-/* memcpy(), on threads that last for the one call: none is left to spin, or to be lost in a fork.
- */
+/* memcpy(), with helpers unless another copy has them. They sleep between copies. */
 void copy_in_parallel(void *to, const void *from, size_t bytes);
+
+/* Before the library is unloaded. */
+void copy_end_helpers(void);

@@ -1,4 +1,5 @@
 /* What ONNX Runtime finds when it loads the library. */
+#include "copy.h"
 #include "device_memory.h"
 #include "provider.h"
 
@@ -111,7 +112,9 @@ OrtStatus *CreateEpFactories(const char *registered_name, const OrtApiBase *base
 }
 
 OrtStatus *ReleaseEpFactory(OrtEpFactory *released) {
-    if (has_device_memory(released) && --registrations == 0)
+    if (has_device_memory(released) && --registrations == 0) {
         device_memory_release();
+        copy_end_helpers();
+    }
     return NULL;
 }
