@@ -209,7 +209,8 @@ void stash_ahead(uint ring, uint step) {
 
 void take_step(uint ring) {
     uint step = first_step + ring;
-    if (ring > 0 && step >= step_count)
+    /* A way out that the driver cannot rule out makes it copy the tiles in flight. */
+    if (ring > 0 && !(BAKED && step_count % PREFETCH == 0) && step >= step_count)
         return;
     if (STASHES_AHEAD) {
         barrier();

@@ -53,7 +53,8 @@ void main() {
     memoryBarrierBuffer();
     barrier();
 
-    wanted = wanted && arrived_last;
+    if (!arrived_last)
+        return;
     result = nothing();
     for (uint other = member; wanted && other < p.splits; other += team_size())
         result = merge(result, get_partial(index * p.splits + other));
