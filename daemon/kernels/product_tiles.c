@@ -19,6 +19,8 @@ enum {
     PLAIN_DEFAULTS_TRIED = 5,
     STREAMED_DEPTH_MIN = 384,
     LONG_SUM_MIN = 2048,
+    /* More sums leave a loader no registers, and the product then takes ten times as long. */
+    LOADING_PART_MAX = 96 * 32,
 };
 
 /* Wider weights are a vocabulary's, which a Gather may share if they stay in rows. */
@@ -172,6 +174,8 @@ static bool suits(const struct product_extent *extent, const struct variant *var
 
 static bool is_default(const struct tile *tile, const struct product_extent *extent,
                        const struct variant *variant, const struct caps *caps) {
+    if (extent->loader && tile->part_rows * tile->part_columns > LOADING_PART_MAX)
+        return false;
     if (variant->algorithm == PRODUCT_STREAMED)
         return caps->registers == 0 &&
                (tile->use == DEFAULT || (tile->use == LONG_SUMS && extent->depth >= LONG_SUM_MIN));

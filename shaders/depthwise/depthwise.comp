@@ -110,6 +110,20 @@ void sum_window(ivec2 corner) {
     }
 }
 
+/* Over a large window, a thread would wait many times for weights that are not in the cache. So the
+ * first threads each ask for one line of them at the start. Gives zero, once that has come. */
+float touch_weights(uint thread) {
+    const uint LINE_WORDS = 16, VECTOR_WORDS = TYPE_2 == F16 ? LANES / 2 : LANES;
+    uint words = p.picture.window_width * p.picture.window_height * p.weight_pitch * VECTOR_WORDS;
+    uint word = words_2[p.weight_offset * VECTOR_WORDS + min(thread, (words - 1) / LINE_WORDS) * LINE_WORDS];
+    /* Drivers cannot know that dispatches are one workgroup deep. */
+    return uintBitsToFloat(word & gl_WorkGroupID.z);
+}
+
+const uint TOUCHED_TAPS_MIN = 25;
+const bool TOUCHES_WEIGHTS =
+    (FEW_REGISTERS ? 0 : WINDOW_WIDTH == 0 ? TOUCHED_TAPS_MIN : WINDOW_WIDTH * WINDOW_HEIGHT) >= TOUCHED_TAPS_MIN;
+
 void main() {
     load_parameters();
     uvec2 size = uvec2(p.picture.out_width, p.picture.out_height);
@@ -128,6 +142,8 @@ void main() {
         load_loader_operands(vector * LANES, LANES, channel_operands);
     UNROLL(i, DOWN * ACROSS)
         sums[i] = mat2x4(0);
+    if (TOUCHES_WEIGHTS)
+        sums[0][0].x = touch_weights(index);
     ivec2 corner = ivec2(first * uvec2(p.picture.stride_x, p.picture.stride_y) -
                          uvec2(p.picture.left, p.picture.top));
     if (WINDOW_WIDTH > 0)
