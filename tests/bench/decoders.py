@@ -40,7 +40,7 @@ MODELS = {
 }
 GENERATING = [name for name, (form, _, _) in MODELS.items() if form == "grouped"]
 PAST, LONG_PAST, PROMPT, NEW, CLIENTS, LENGTHS = 256, 4096, 512, 96, 16, 1000
-CHECKED = ROUNDS = 3
+CHECKED, ROUNDS = 3, 4
 # A GPU that has idled during the check takes half a second to raise its clocks.
 WARM_UP_SECONDS = 1
 # By how much a chosen token's logit may miss the largest, in standard deviations of the logits.
@@ -74,7 +74,9 @@ def arrivals(model, prompt, count=NEW):
     return [start, *(time.perf_counter() for _ in model.generate(prompt, max_new=count))]
 
 
-def token_ms(model, past):
+def token_ms(arguments, daemon, model, past):
+    arrivals(model, tokens(past))
+    daemon.wait_for_background(arguments.limit)
     end = time.perf_counter() + WARM_UP_SECONDS
     while arrivals(model, tokens(past), 8)[-1] < end:
         pass
@@ -89,14 +91,16 @@ def be_client(arguments, folder, socket, index, start, results):
         results.put(arrivals(model, tokens(PAST, 100 * turn + index), 3 * NEW))
 
 
-def rate_together(arguments, folder, socket):
+def rate_together(arguments, folder, daemon):
     """Tokens a second, while all the clients are generating."""
     context = multiprocessing.get_context("spawn")
-    start, results, rates = context.Barrier(CLIENTS), context.Queue(), []
+    start, results, rates = context.Barrier(CLIENTS + 1), context.Queue(), []
     for index in range(CLIENTS):
-        operands = arguments, folder, socket, index, start, results
+        operands = arguments, folder, daemon.socket, index, start, results
         context.Process(target=be_client, args=operands, daemon=True).start()
     for _ in range(ROUNDS):
+        daemon.wait_for_background(arguments.limit)
+        start.wait(arguments.limit)
         times = [results.get(timeout=arguments.limit) for _ in range(CLIENTS)]
         first, last = max(each[1] for each in times), min(each[-1] for each in times)
         rates.append(
@@ -135,7 +139,7 @@ def time_generation(name: str, arguments: Namespace) -> Iterator[Figure]:
         arrivals(model, tokens(PROMPT, 8))
         daemon.wait_for_background(arguments.limit)
         check_tokens(folder, tokens(8), list(model.generate(tokens(8), max_new=CHECKED)))
-        ms = token_ms(model, PAST)
+        ms = token_ms(arguments, daemon, model, PAST)
         status = daemon.json("status")
         yield Figure(f"a token after {PAST}", ms, "ms")
         yield from compared(name, "token", ms)
@@ -147,9 +151,9 @@ def time_generation(name: str, arguments: Namespace) -> Iterator[Figure]:
         prompts = [np.diff(arrivals(model, tokens(PROMPT, seed), 1))[0] for seed in range(1, 8)]
         yield Figure(f"a prompt of {PROMPT}", 1e3 * statistics.median(prompts), "ms")
         yield from compared(name, "prompt", 1e3 * statistics.median(prompts))
-        late = token_ms(model, LONG_PAST) / ms
+        late = token_ms(arguments, daemon, model, LONG_PAST) / ms
         yield Figure(f"a token after {LONG_PAST}, over that after {PAST}", late, target="1.3")
-        rate = rate_together(arguments, folder, daemon.socket)
+        rate = rate_together(arguments, folder, daemon)
         yield Figure(f"the rate of {CLIENTS} clients over one's", rate * ms / 1e3, target="8")
         if arguments.urgent:
             urgent = urgent_ms(arguments, daemon, model)

@@ -12,7 +12,7 @@ from tests.bench.floors import add_ceiling_options, ceilings_of, floor
 from tests.bench.peers import PEERS, VULKAN_PEERS
 from tests.bench.report import OURS, Results, draw_chart, format_report
 from tests.bench.rows import Row, select_rows
-from tests.bench.workers import Result, time_peer
+from tests.bench.workers import WARM_UP_SECONDS, Result, time_peer
 from tests.models.store import (
     BOUNDS,
     StoredModel,
@@ -37,10 +37,13 @@ def time_vkinfer(daemon: Daemon, row: Row, tune: bool, arguments: argparse.Names
         )
         result["tune_s"] = time.monotonic() - start
 
-    error = relative_error(daemon.run(model.onnx, *options), model.expected(row.batch))
+    first = daemon.run(model.onnx, *options)
+    daemon.wait_for_background(arguments.limit)
+    results = first, daemon.run(model.onnx, *options)
+    error = max(relative_error(found, model.expected(row.batch)) for found in results)
     if error > BOUNDS[row.precision]:
         return {"failure": f"a wrong result, with an error of {error:.1e}"}
-    daemon.wait_for_background(arguments.limit)
+    daemon.json("bench", model.onnx, *options, "--seconds", WARM_UP_SECONDS)
     timing = daemon.json("bench", model.onnx, *options, "--seconds", arguments.seconds)
     plan = daemon.json("plan", model.onnx, *options)
     device = daemon.json("status")["device"]["name"]

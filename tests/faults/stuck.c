@@ -105,11 +105,11 @@ Test(stuck, a_job_does_not_hold_up_a_stop) {
     expect_stop_in_spite_of_it();
 }
 
-/* Its job is answered, and the tuner's candidates are the next pipelines. */
-Test(stuck, nor_does_the_tuner_in_the_background) {
+/* The job is answered, and the next pipelines are compiled in the background. */
+static void stall_after_a_job(const char *config) {
     struct control *control = control_new();
 
-    daemon_start("[tuning]\neffort = wide\n");
+    daemon_start(config);
     AUTO(peer) *peer = peer_connect();
     uint64_t model = dense_load(peer, 1);
     Vkip__Tensor *x = shaped_tensor(peer, "x", DTYPE_F32, DENSE_X(run.rows));
@@ -117,7 +117,16 @@ Test(stuck, nor_does_the_tuner_in_the_background) {
     control->stalls_compiler = true;
     dense_check(peer, model, run);
     await_stall(control);
+    dense_check(peer, model, run);
     expect_stop_in_spite_of_it();
+}
+
+Test(stuck, nor_does_the_tuner_in_the_background) {
+    stall_after_a_job("[tuning]\neffort = wide\n");
+}
+
+Test(stuck, nor_does_baking) {
+    stall_after_a_job("[tuning]\nbake = yes\n");
 }
 
 Test(stuck, nor_do_a_rehearsal_and_a_requested_search) {

@@ -30,7 +30,7 @@ KILLED_ONE_IN = 20
 STALL_SECONDS = 300
 MIB = 1 << 20
 # Caches this small fill early in the first phase.
-SETTINGS = "[pools]\nplans = 64\n[gpu]\npoison = yes\n"
+SETTINGS = "[pools]\nplans = 64\n[tuning]\nbake = yes\n[gpu]\npoison = yes\n"
 
 
 class SoakError(Exception):
