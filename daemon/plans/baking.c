@@ -38,12 +38,11 @@ static int compile_pipeline(void *context, size_t index, struct error *err) {
 
     if (!runtime_allows_background_work(runtime) || !baking->plan->cached)
         return error_set(err, ERROR_CANCELLED, "the plan is not wanted now");
-    if (baking->compiled > gpu_idle_pipelines(gpu) / ONE_IN_IDLE_PIPELINES)
-        return error_set(err, ERROR_LIMIT, "it takes too many pipelines (idle_pipelines)");
 
     int compiled =
         gpu_precompile_pipeline(gpu, &baking->baked->dispatches.items[index].pipeline, err);
-    baking->compiled += compiled > 0;
+    if (compiled > 0 && ++baking->compiled > gpu_idle_pipelines(gpu) / ONE_IN_IDLE_PIPELINES)
+        return error_set(err, ERROR_LIMIT, "it takes too many pipelines (idle_pipelines)");
     return MIN(compiled, 0);
 }
 

@@ -305,7 +305,10 @@ uint64_t queue_step(struct queue *queue) {
         DL_DELETE(submitter->ended, job);
         complete_or_retry(queue, job);
     }
-    return polls || submitter->has_news ? 0 : queue->review_ns;
+    /* Likewise for a generation's next step, before its tokens are written to the clients. */
+    if (submitter->has_news)
+        decide(queue);
+    return polls || submitter->has_news || submitter->ended ? 0 : queue->review_ns;
 }
 
 void queue_stats(struct queue *queue, struct queue_stats *ret) {
