@@ -6,8 +6,8 @@
  *     each past           a cache with room to spare, [sequences, heads, capacity, size]
  *     the encoder's       one row of it from the second step on, with `pads_cross`
  *     masks, positions    empty; the plan makes them from the controls
- *     the logits          int32 [sequences, 1]: the token that was chosen; if it stops, -1 less
- * that each present        its cache, updated in place */
+ *     the logits          int32 [sequences, 1]: the chosen token, or -1 - token if it stops
+ *     each present        its cache, updated in place */
 #pragma once
 
 #include "graph/model.h"

@@ -132,15 +132,18 @@ def draw_chart(results: Results, path: Path) -> None:
     rows = [row for row in rows if not math.isnan(time_of(results, row, "tuned"))]
     if not rows:
         raise SystemExit("the chart needs the fp16 times of the engine 'tuned'")
+    charted = {
+        name: style for name, style in CHARTED.items() if any(name in r for r in results.values())
+    }
     lines = math.ceil(len(rows) / CHART_COLUMNS)
-    figure = Figure(figsize=(10, 0.7 + 0.95 * lines), layout="constrained")
+    figure = Figure(figsize=(10, 0.7 + (0.35 + 0.15 * len(charted)) * lines), layout="constrained")
     for index, row in enumerate(rows, 1):
         times = [
             best_time(results, row, name) if name in VULKAN_PEERS else time_of(results, row, name)
-            for name in CHARTED
+            for name in charted
         ]
         axes = figure.add_subplot(lines, CHART_COLUMNS, index)
-        bars = axes.barh(range(len(times)), times, 0.9, color=[c for _, c in CHARTED.values()])
+        bars = axes.barh(range(len(times)), times, 0.9, color=[c for _, c in charted.values()])
         axes.bar_label(bars, list(map(format_figure, times)), padding=3, size=8)
         axes.set_title(f"{row.model}, batch {row.batch}", loc="left", size=9)
         slowest = -least([-time for time in times])
@@ -149,7 +152,7 @@ def draw_chart(results: Results, path: Path) -> None:
 
     device = results[str(rows[0])]["tuned"]["device"]
     figure.supxlabel(f"Milliseconds per job in fp16 on {device}; shorter is better", size=10)
-    handles = [Patch(color=colour, label=label) for label, colour in CHARTED.values()]
+    handles = [Patch(color=colour, label=label) for label, colour in charted.values()]
     figure.legend(handles=handles, loc="outside upper center", ncols=len(handles), frameon=False)
     figure.savefig(path, dpi=110)
 

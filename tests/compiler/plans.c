@@ -266,3 +266,25 @@ Test(plans, a_tensor_past_the_largest_buffer_is_refused_by_name) {
     cr_expect_eq(err.code, ERROR_LIMIT);
     cr_expect_not_null(strstr(err.text, "buffer range of 128 MiB"), "%s", err.text);
 }
+
+static uint32_t spills_when_baked(const struct spill_record *record,
+                                  const struct pipeline_key *key) {
+    return key->constants[CONSTANT_BAKED] ? 100 : 0;
+}
+
+Test(plans, a_dispatch_is_not_baked_if_that_makes_it_spill) {
+    AUTO(onnx_builder) *b = start();
+    add_conv(b, "x", "y", 8, 16, 3);
+    AUTO(plan) *plan = fp16_plan(b, SHAPE(1, 8, 12, 12));
+    struct dispatch *conv = &plan->dispatches.items[plan->head_count];
+    struct caps caps = large_nvidia_caps;
+    struct error err;
+
+    caps.spills = &(struct spill_record){.find = spills_when_baked};
+    cr_assert(dispatch_may_bake(conv));
+    cr_assert_eq(kernel_bake(plan, &caps, conv, &err), 0);
+    cr_assert_not(conv->variant.baked || conv->pipeline.constants[CONSTANT_BAKED]);
+
+    cr_assert_eq(kernel_bake(plan, &large_nvidia_caps, conv, &err), 0);
+    cr_assert(conv->variant.baked && conv->pipeline.constants[CONSTANT_BAKED]);
+}
